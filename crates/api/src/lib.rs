@@ -1,0 +1,1 @@
+//! The dispatch table and the request handlers.

@@ -1,0 +1,1 @@
+//! Metadata records, the image that they build, and requests to the controller.

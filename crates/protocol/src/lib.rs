@@ -1,0 +1,1 @@
+//! Frames, guarded decoding and messages of the Kafka protocol.

@@ -1,0 +1,1 @@
+//! The Raft quorum that commits the controller's decisions.

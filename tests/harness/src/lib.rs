@@ -1,0 +1,1 @@
+//! Starts brokers and speaks the Kafka protocol to them, for tests.
