@@ -1,0 +1,128 @@
+//! Compression, and decompression into a bounded buffer that each thread reuses.
+
+mod gzip;
+mod lz4;
+mod snappy;
+mod xxhash;
+mod zstd;
+
+use std::cell::Cell;
+
+use klamm_types::Compression;
+
+use crate::BatchError;
+
+/// A batch may decompress to what Kafka's default lets a request carry uncompressed.
+pub const DECOMPRESSED_BYTES_MAX: usize = 100 << 20;
+
+const BUFFER_BYTES_MIN: usize = 64 << 10;
+/// A larger buffer is freed after use, so that one huge batch leaves nothing behind.
+const BUFFER_BYTES_KEPT: usize = 2 << 20;
+
+thread_local! {
+    /// Taken while in use, so that a nested call gets a buffer of its own.
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Appends `records`, compressed, to `out`.
+pub fn compress(compression: Compression, records: &[u8], out: &mut Vec<u8>) {
+    let written = match compression {
+        Compression::None => return out.extend_from_slice(records),
+        Compression::Gzip => gzip::compress(records, out),
+        Compression::Snappy => snappy::compress(records, out),
+        Compression::Lz4 => lz4::compress(records, out),
+        Compression::Zstd => zstd::compress(records, out),
+    };
+    written.expect("any bytes can be compressed into memory");
+}
+
+/// Calls `read` with the records that `body` holds.
+#[inline]
+pub fn with_decompressed<T>(
+    compression: Compression,
+    body: &[u8],
+    limit: usize,
+    read: impl FnOnce(&[u8]) -> T,
+) -> Result<T, BatchError> {
+    let decompress = match compression {
+        Compression::None => return Ok(read(body)),
+        Compression::Gzip => gzip::decompress,
+        Compression::Snappy => snappy::decompress,
+        Compression::Lz4 => lz4::decompress,
+        Compression::Zstd => zstd::decompress,
+    };
+    let mut out = Output { buffer: BUFFER.take(), filled: 0, limit };
+    let result = match decompress(body, &mut out) {
+        Ok(()) => Ok(read(out.filled())),
+        Err(Failure::Malformed) => Err(BatchError::Decompression(compression)),
+        Err(Failure::TooLarge) => Err(BatchError::DecompressedTooLarge { limit }),
+    };
+    if out.buffer.len() <= BUFFER_BYTES_KEPT {
+        BUFFER.set(out.buffer);
+    }
+    result
+}
+
+enum Failure {
+    Malformed,
+    TooLarge,
+}
+
+fn require(condition: bool) -> Result<(), Failure> {
+    if condition { Ok(()) } else { Err(Failure::Malformed) }
+}
+
+fn take<'a>(input: &mut &'a [u8], count: usize) -> Result<&'a [u8], Failure> {
+    input.split_off(..count).ok_or(Failure::Malformed)
+}
+
+fn take_array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], Failure> {
+    take(input, N)?.try_into().map_err(|_| Failure::Malformed)
+}
+
+/// Where decompressed bytes go. It grows with what a codec produces, not with what the input claims.
+struct Output {
+    /// Keeps its length between uses, so that it is zeroed only when it grows.
+    buffer: Vec<u8>,
+    /// Invariant: at most `limit`, and at most the buffer's length.
+    filled: usize,
+    limit: usize,
+}
+
+impl Output {
+    fn filled(&self) -> &[u8] {
+        &self.buffer[..self.filled]
+    }
+
+    fn room(&mut self) -> &mut [u8] {
+        let end = self.buffer.len().min(self.limit);
+        &mut self.buffer[self.filled..end]
+    }
+
+    fn grow(&mut self) -> Result<(), Failure> {
+        if self.buffer.len() >= self.limit {
+            return Err(Failure::TooLarge);
+        }
+        let size = (2 * self.buffer.len()).max(BUFFER_BYTES_MIN).min(self.limit);
+        self.buffer.reserve_exact(size - self.buffer.len());
+        self.buffer.resize(size, 0);
+        Ok(())
+    }
+
+    /// Appends what `write` puts in the room, and returns its size. While `write` answers
+    /// [`Failure::TooLarge`] it is called again with a buffer twice as large.
+    fn append(
+        &mut self,
+        mut write: impl FnMut(&mut [u8]) -> Result<usize, Failure>,
+    ) -> Result<usize, Failure> {
+        loop {
+            match write(self.room()) {
+                Err(Failure::TooLarge) => self.grow()?,
+                result => return result.inspect(|written| self.filled += written),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
