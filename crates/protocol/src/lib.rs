@@ -1,1 +1,24 @@
 //! Frames, guarded decoding and messages of the Kafka protocol.
+//!
+//! The messages are `kafka-protocol`'s. Its decoders trust the counts that they read, so a peer's
+//! request goes through [`decode_request`] and never straight to [`Decodable::decode`].
+
+mod fetch;
+mod frame;
+mod guard;
+mod request;
+mod response;
+
+pub use kafka_protocol::ResponseError as ErrorCode;
+pub use kafka_protocol::messages::{self, ApiKey};
+pub use kafka_protocol::protocol::{
+    Decodable, Encodable, HeaderVersion, Message, Request, StrBytes, VersionRange,
+};
+
+pub use fetch::{
+    AbortedTransaction, EncodedFetch, FetchEncoder, FetchedPartition, FetchedRecords, Gap,
+};
+pub use frame::{FrameError, SIZE_PREFIX_BYTES, frame_size};
+pub use guard::{ELEMENT_BYTES, ELEMENTS_MAX};
+pub use request::{DecodeError, Decoded, RequestHead, decode_request};
+pub use response::{EncodeError, encode_response};

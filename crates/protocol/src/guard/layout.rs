@@ -1,0 +1,59 @@
+//! As much of a request's schema as it takes to step over the request.
+
+use std::ops::RangeInclusive;
+
+/// Ends the versions of a field that has not been removed.
+pub const LAST: i16 = i16::MAX;
+
+pub struct Field {
+    pub name: &'static str,
+    pub versions: RangeInclusive<i16>,
+    pub tag: Option<u32>,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    /// A number, boolean or UUID of this many bytes.
+    Fixed(usize),
+    Text,
+    Blob,
+    Array(&'static Kind),
+    Struct(&'static [Field]),
+    /// A struct that follows a byte saying whether it is there.
+    NullableStruct(&'static [Field]),
+}
+
+pub const fn field(name: &'static str, versions: RangeInclusive<i16>, kind: Kind) -> Field {
+    Field { name, versions, tag: None, kind }
+}
+
+pub const fn tagged(
+    tag: u32,
+    name: &'static str,
+    versions: RangeInclusive<i16>,
+    kind: Kind,
+) -> Field {
+    Field { name, versions, tag: Some(tag), kind }
+}
+
+/// Takes each request's type, followed by its fields in brackets.
+macro_rules! layouts {
+    ($($request:ident $fields:tt)*) => {
+        #[inline]
+        pub fn of(api_key: i16) -> Option<&'static [Field]> {
+            match api_key {
+                $(<crate::messages::$request as crate::Request>::KEY => {
+                    const FIELDS: &[Field] = &$fields;
+                    Some(FIELDS)
+                })*
+                _ => None,
+            }
+        }
+
+        #[cfg(test)]
+        pub fn subjects() -> Vec<super::tests::Subject> {
+            vec![$(super::tests::Subject::of::<crate::messages::$request>()),*]
+        }
+    };
+}
+pub(super) use layouts;
