@@ -56,6 +56,10 @@ pub fn check<'a>(
 ) -> Result<Checked<'a>, Rejection> {
     check_envelope(payload, rules)?;
     let Batch { header: sent, body } = Batch::parse(payload)?;
+    // Kafka drops a partial second batch and acknowledges the request, which loses its records.
+    if payload.len() > sent.size() {
+        return Err(invalid("the batch is followed by stray bytes"));
+    }
     check_header(&sent)?;
 
     // Whatever the producer's header claims, its records are judged by their own timestamps.
@@ -103,9 +107,8 @@ fn check_envelope(payload: &[u8], rules: &Rules) -> Result<(), Rejection> {
         let reason = Reason::new("zstd needs version 7 of Produce or a later one");
         return Err(Rejection::UnsupportedCompression(reason));
     }
-    // Kafka drops a partial second batch and acknowledges the request, which loses its records.
-    if payload.len() > header.size() {
-        return Err(invalid("a partition must carry one batch, and nothing after it"));
+    if Header::parse(&payload[header.size()..]).is_ok() {
+        return Err(invalid("a partition must carry one batch, and this one has more"));
     }
     if header.base_offset() != Offset(0) {
         return Err(invalid(format!("the base offset must be 0, not {}", header.base_offset())));
@@ -241,7 +244,7 @@ fn for_each<'a>(
     Ok(())
 }
 
-/// Some clients leave gaps or repeats in a batch's offsets. Kafka takes such batches.
+/// Kafka takes a batch whose offsets have gaps or repeats, but a log must not hold them.
 fn renumbered(header: &Header, records: &[u8]) -> Result<Vec<u8>, BatchError> {
     let mut out = Vec::with_capacity(records.len());
     let mut offset = Offset(0);

@@ -80,7 +80,7 @@ fn take_array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], Failure> {
     take(input, N)?.try_into().map_err(|_| Failure::Malformed)
 }
 
-/// Where decompressed bytes go. It grows with what a codec produces, not with what the input claims.
+/// Where decompressed bytes go. It grows with what the input can hold, not what it claims.
 struct Output {
     /// Keeps its length between uses, so that it is zeroed only when it grows.
     buffer: Vec<u8>,

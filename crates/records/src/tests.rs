@@ -63,7 +63,7 @@ proptest! {
     }
 
     #[test]
-    fn the_crc_covers_every_byte_after_it(contents in any_contents(), at: Index, flip in 1..=255u8) {
+    fn the_crc_covers_all_after_it(contents in any_contents(), at: Index, flip in 1..=255u8) {
         let mut bytes = build(Compression::None, &contents);
         *at.get_mut(&mut bytes[header::CRC_START..]) ^= flip;
         prop_assert!(Batch::parse(&bytes).is_err());

@@ -58,8 +58,11 @@ fn a_good_batch_is_borrowed_as_it_is() {
 fn damage_is_corrupt() {
     let mut flipped = batch_at(Compression::None, &[1]);
     *flipped.last_mut().unwrap() ^= 1;
+    let mut shortened = batch_at(Compression::None, &[1]);
+    shortened[11] -= 1;
     let cases = [
         ("CRC", flipped),
+        ("short length", shortened),
         ("negative length", edited(8, &[0xff])),
         ("tiny length", edited(11, &[3])),
         ("magic", edited(16, &[3])),
@@ -200,15 +203,16 @@ proptest! {
         let sent = Batch::parse(&payload).and_then(|batch| Ok((*batch.header(), read(batch)?)));
 
         if let Ok(bytes) = stored(&payload, &Rules { compression: target, ..OPEN }) {
-            let (sent_header, sent_records) = sent?;
+            let (before, sent) = sent?;
             let batch = Batch::parse(&bytes)?;
-            prop_assert_eq!(batch.header().compression(), target.unwrap_or(sent_header.compression()));
-            prop_assert_eq!(batch.header().producer(), sent_header.producer());
+            prop_assert_eq!(batch.header().compression(), target.unwrap_or(before.compression()));
+            prop_assert_eq!(batch.header().producer(), before.producer());
             let records = read(batch)?;
-            prop_assert_eq!(records.len(), sent_records.len());
+            prop_assert_eq!(records.len(), sent.len());
             for (index, (offset, (timestamp, key, value))) in records.into_iter().enumerate() {
-                let (_, (_, sent_key, sent_value)) = &sent_records[index];
-                prop_assert_eq!((offset, &key, &value), (Offset(index as i64), sent_key, sent_value));
+                let (_, (_, sent_key, sent_value)) = &sent[index];
+                prop_assert_eq!(offset, Offset(index as i64));
+                prop_assert_eq!((&key, &value), (sent_key, sent_value));
                 prop_assert!(Timestamp(timestamp) <= batch.header().max_timestamp());
             }
         }
