@@ -1,1 +1,28 @@
 //! The table of settings, and its readers.
+//!
+//! Text from the [`Sources`] is checked key by key against the table, and then as a whole, to
+//! give [`Settings`]. The same table answers DescribeConfigs and writes `docs/settings.md`.
+
+mod describe;
+mod error;
+mod key;
+mod listeners;
+mod load;
+mod quorum;
+#[cfg(test)]
+mod reference;
+mod settings;
+mod sources;
+mod table;
+mod topic;
+mod values;
+
+pub use describe::{Described, Source, Synonym};
+pub use error::{SettingError, Warning};
+pub use key::Kind;
+pub use settings::{
+    GroupSettings, LogSettings, NetworkSettings, NodeSettings, QuorumSettings, Roles, Settings,
+    SharedSettings, TopicSettings, default_min_insync_replicas,
+};
+pub use sources::Sources;
+pub use topic::{check_topic_setting, check_topic_settings};

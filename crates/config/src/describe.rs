@@ -1,0 +1,103 @@
+//! Settings as DescribeConfigs reports them.
+
+use std::collections::BTreeMap;
+
+use crate::key::{Key, Kind, Preset};
+use crate::values::{Candidate, Lookup};
+use crate::{Settings, default_min_insync_replicas, table, topic};
+
+/// Where a value comes from. The discriminants are those of DescribeConfigs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic = 1,
+    /// The file, the environment or `--override`.
+    StaticBroker = 4,
+    Default = 5,
+}
+
+impl From<Source> for i8 {
+    fn from(source: Source) -> Self {
+        source as Self
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub name: &'static str,
+    /// `None` if the key has no value, or is sensitive.
+    pub value: Option<String>,
+    pub source: Source,
+    /// Every value that the key could take, the one in force first.
+    pub synonyms: Vec<Synonym>,
+    pub kind: Kind,
+    pub documentation: &'static str,
+    pub read_only: bool,
+    pub sensitive: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    pub name: &'static str,
+    /// In the unit of `name`; `None` if the key is sensitive.
+    pub value: Option<String>,
+    pub source: Source,
+}
+
+impl Settings {
+    /// Every broker key. `replication_factor` is the default at the cluster's present size.
+    pub fn describe_broker(&self, replication_factor: i16) -> Vec<Described> {
+        let replicas = replication_factor.unsigned_abs().into();
+        let sized = |key: &Key| match key.preset {
+            Preset::MinInsyncReplicas => default_min_insync_replicas(replicas),
+            _ => replicas,
+        };
+        describe(table::broker::KEYS, self.values.for_broker(), sized, true)
+    }
+
+    /// Every key of a topic. `min_insync_replicas` is the default for its number of replicas.
+    pub fn describe_topic(
+        &self,
+        overrides: &BTreeMap<String, String>,
+        min_insync_replicas: usize,
+    ) -> Vec<Described> {
+        let overrides = topic::usable(overrides);
+        let lookup = self.values.for_topic(&overrides);
+        describe(table::topic::KEYS, lookup, |_| min_insync_replicas, false)
+    }
+}
+
+/// `sized` gives the default of a key that depends on the size of the cluster.
+fn describe(
+    table: &[&'static Key],
+    lookup: Lookup<'_>,
+    sized: impl Fn(&Key) -> usize,
+    read_only: bool,
+) -> Vec<Described> {
+    let shown = |candidate: &Candidate<'_>, key: &Key| {
+        let value = candidate.value_for(key).unwrap_or_else(|| sized(candidate.key).to_string());
+        (!key.is_sensitive()).then_some(value)
+    };
+    let listed = table.iter().filter(|key| !key.unlisted || lookup.is_set(key));
+    let mut described: Vec<_> = listed
+        .map(|key| {
+            let candidates: Vec<_> = lookup.candidates(key).collect();
+            let synonyms = candidates.iter().map(|candidate| Synonym {
+                name: candidate.key.name,
+                value: shown(candidate, candidate.key),
+                source: candidate.source,
+            });
+            Described {
+                name: key.name,
+                value: candidates.first().and_then(|first| shown(first, key)),
+                source: candidates.first().map_or(Source::Default, |first| first.source),
+                synonyms: synonyms.collect(),
+                kind: key.kind,
+                documentation: key.doc,
+                read_only,
+                sensitive: key.is_sensitive(),
+            }
+        })
+        .collect();
+    described.sort_by_key(|described| described.name);
+    described
+}

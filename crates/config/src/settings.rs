@@ -1,0 +1,151 @@
+//! The settings as the rest of Klamm reads them: checked, typed and with defaults filled in.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use klamm_types::{
+    ClusterId, Compression, Endpoint, HostPort, ListenerName, NodeId, TimestampType,
+};
+
+use crate::values::Values;
+
+/// A handle on a node's current settings. Clones see the same snapshot.
+#[derive(Clone, Debug)]
+pub struct SharedSettings(Arc<ArcSwap<Settings>>);
+
+impl SharedSettings {
+    pub fn new(settings: Settings) -> Self {
+        Self(Arc::new(ArcSwap::from_pointee(settings)))
+    }
+
+    /// Takes no lock, so it suits a call for every request.
+    pub fn current(&self) -> Arc<Settings> {
+        self.0.load_full()
+    }
+
+    /// Whoever holds the earlier snapshot keeps it.
+    pub fn replace(&self, settings: Settings) {
+        self.0.store(Arc::new(settings));
+    }
+}
+
+/// One consistent snapshot of a node's settings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub node: NodeSettings,
+    pub network: NetworkSettings,
+    pub quorum: QuorumSettings,
+    pub topics: TopicSettings,
+    pub groups: GroupSettings,
+    /// What applies to a topic that has no settings of its own.
+    pub log: LogSettings,
+    /// What the fields above were made from.
+    pub(crate) values: Values,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeSettings {
+    pub id: NodeId,
+    pub roles: Roles,
+    pub rack: Option<String>,
+    /// The cluster that the operator expects this node to belong to.
+    pub cluster_id: Option<ClusterId>,
+    /// Never empty.
+    pub log_dirs: Vec<PathBuf>,
+    pub metadata_dir: PathBuf,
+    pub checkpoint_interval: Duration,
+}
+
+/// At least one is true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Roles {
+    pub broker: bool,
+    pub controller: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NetworkSettings {
+    /// Never empty.
+    pub listeners: Vec<Endpoint>,
+    /// One for each of `listeners`, in the same order. An empty host and port 0 are left for the
+    /// broker to fill in once it has bound the listener.
+    pub advertised: Vec<Endpoint>,
+    /// Empty on a lone node that has none. A node that is only a broker binds none of them.
+    pub controller_listeners: Vec<ListenerName>,
+    pub inter_broker_listener: ListenerName,
+    pub http_listener: Option<HostPort>,
+    pub request_bytes_max: usize,
+    /// The one budget for frames, decompression and replies. At least `request_bytes_max`.
+    pub memory_bytes_max: usize,
+    /// `None` leaves the size to the kernel's auto-tuning.
+    pub send_buffer_bytes: Option<usize>,
+    /// `None` leaves the size to the kernel's auto-tuning.
+    pub receive_buffer_bytes: Option<usize>,
+    pub idle_timeout: Duration,
+    pub fetch_bytes_max: usize,
+    pub fetch_sessions_max: usize,
+    pub describe_partitions_max: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct QuorumSettings {
+    pub voters: Vec<(NodeId, HostPort)>,
+    pub bootstrap_servers: Vec<HostPort>,
+    pub heartbeat_interval: Duration,
+    pub session_timeout: Duration,
+    /// How much the metadata log grows between snapshots.
+    pub snapshot_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicSettings {
+    pub auto_create: bool,
+    pub delete_enabled: bool,
+    pub partitions: i32,
+    /// `None` means the smaller of 3 and the cluster's size.
+    pub replication_factor: Option<i16>,
+    pub producer_expiry: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupSettings {
+    pub offsets_partitions: i32,
+    /// `None` means the smaller of 3 and the cluster's size.
+    pub offsets_replication_factor: Option<i16>,
+    pub offsets_segment_bytes: u64,
+    pub commit_timeout: Duration,
+    pub metadata_bytes_max: usize,
+    pub initial_rebalance_delay: Duration,
+    pub session_timeout_min: Duration,
+    pub session_timeout_max: Duration,
+    pub size_max: usize,
+}
+
+/// How one topic's partitions are written.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogSettings {
+    /// Whether `cleanup.policy` includes `compact`, so that every record needs a key.
+    pub compacted: bool,
+    /// `None` keeps the producer's codec.
+    pub compression: Option<Compression>,
+    pub message_bytes_max: usize,
+    pub timestamp_type: TimestampType,
+    pub timestamp_before_max: Duration,
+    pub timestamp_after_max: Duration,
+    pub segment_bytes: u64,
+    pub segment_age: Duration,
+    pub segment_jitter: Duration,
+    pub index_bytes_max: u64,
+    pub index_interval_bytes: u64,
+    /// `None` never forces a write to the disk.
+    pub flush_messages: Option<u64>,
+    /// `None` means [`default_min_insync_replicas`].
+    pub min_insync_replicas: Option<usize>,
+}
+
+/// What `min.insync.replicas` is for a partition with so many replicas, if nobody has set it.
+pub fn default_min_insync_replicas(replicas: usize) -> usize {
+    if replicas >= 3 { 2 } else { 1 }
+}

@@ -1,0 +1,315 @@
+//! The keys of a node. Names, types and ranges are Kafka's.
+
+use klamm_types::{ClusterId, HostPort};
+
+use crate::key::Check::{self, Between, Custom, OneOf};
+use crate::key::Effect::{Partial, Refused};
+use crate::key::Kind::{Boolean, Class, Double, Int, List, Long, Password, Short, String};
+use crate::key::{Key, Preset};
+
+const INT_MAX: &str = "2147483647";
+const LONG_MAX: &str = "9223372036854775807";
+const SEGMENT_BYTES_MIN: i64 = 1 << 20;
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
+
+const DIRECTORIES: Check = Custom("one or more directories, with commas between them", has_item);
+const RETENTION: Check = Custom("a whole number of at least 1, or -1 for ever", |time| time != "0");
+const BUFFER: Check = Custom("a whole number of at least 1, or -1", |size| {
+    size == "-1" || size.parse().is_ok_and(|size: u32| size > 0)
+});
+
+fn has_item(list: &str) -> bool {
+    list.split(',').any(|item| !item.is_empty())
+}
+
+keys! {
+    // The node
+
+    NODE_ID = Key::new("node.id", Int).default("1").min(0)
+        .doc("This node's number, which no other node of the cluster may have.");
+    BROKER_ID = Key::new("broker.id", Int).default("1").min(-1)
+        .doc("The older name of node.id, where -1 means unset.");
+    PROCESS_ROLES = Key::new("process.roles", List).default("broker,controller")
+        .check(OneOf(&["broker", "controller"]))
+        .doc("Whether the node stores records, takes part in the metadata quorum, or both.");
+    BROKER_RACK = Key::new("broker.rack", String)
+        .doc("The rack or zone that the broker reports to clients.");
+    CLUSTER_ID = Key::new("cluster.id", String)
+        .check(Custom("up to 255 letters, digits, '.', '_', '-' or '='", |id| {
+            id.is_empty() || id.parse::<ClusterId>().is_ok()
+        }))
+        .doc("The id that a new cluster takes and that stored data must have; random if unset.");
+    LOG_DIRS = Key::new("log.dirs", List).check(DIRECTORIES).or(&[LOG_DIR])
+        .doc("Where partitions are stored.");
+    LOG_DIR = Key::new("log.dir", List).default("./klamm-data").check(DIRECTORIES)
+        .doc("Where partitions are stored if log.dirs is unset.");
+    METADATA_LOG_DIR = Key::new("metadata.log.dir", String)
+        .doc("Where the cluster's metadata is stored; the first log directory if unset.");
+    CHECKPOINT_INTERVAL = Key::new("log.flush.offset.checkpoint.interval.ms", Int)
+        .default("60000").min(1)
+        .doc("How often the point from which recovery starts is saved.");
+
+    // The network
+
+    LISTENERS = Key::new("listeners", List).default("PLAINTEXT://localhost:9092")
+        .check(Custom("one or more of NAME://host:port, with commas between them", has_item))
+        .doc("Where the node listens; an empty host means every interface.");
+    ADVERTISED_LISTENERS = Key::new("advertised.listeners", List)
+        .doc("The NAME://host:port that clients of each listener are sent to, if not its own.");
+    PROTOCOL_MAP = Key::new("listener.security.protocol.map", String)
+        .default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT")
+        .doc("A NAME:PROTOCOL pair for each listener; those in use must be PLAINTEXT.");
+    CONTROLLER_LISTENER_NAMES = Key::new("controller.listener.names", List)
+        .doc("The listeners that carry the quorum's traffic; a lone node needs none.");
+    INTER_BROKER_LISTENER = Key::new("inter.broker.listener.name", String)
+        .doc("The listener between brokers; if unset, PLAINTEXT or else the broker's only one.");
+    HTTP_LISTENER = Key::new("http.listener", String).default("127.0.0.1:9404")
+        .check(Custom("host:port, or nothing to turn it off", |address| {
+            address.is_empty() || address.parse::<HostPort>().is_ok()
+        }))
+        .doc("Where /metrics, /healthz and /readyz are served.");
+    REQUEST_BYTES_MAX = Key::new("socket.request.max.bytes", Int).default("104857600").min(1)
+        .doc("The largest request that the node reads.");
+    MEMORY_BYTES_MAX = Key::new("queued.max.request.bytes", Long).default("268435456").min(-1)
+        .doc("The one memory budget for requests, decompression and replies; -1 and 0 mean the \
+              default, which grows to socket.request.max.bytes if that is larger.");
+    SEND_BUFFER = Key::new("socket.send.buffer.bytes", Int).default("-1").check(BUFFER)
+        .doc("The size of a socket's send buffer; -1 lets the kernel tune it.");
+    RECEIVE_BUFFER = Key::new("socket.receive.buffer.bytes", Int).default("-1").check(BUFFER)
+        .doc("The size of a socket's receive buffer; -1 lets the kernel tune it.");
+    IDLE_TIMEOUT = Key::new("connections.max.idle.ms", Long).default("600000")
+        .doc("How long a connection may be idle before it is closed; negative means for ever.");
+    FETCH_BYTES_MAX = Key::new("fetch.max.bytes", Int).default("57671680").min(1024)
+        .doc("The most record data in one fetch reply, unless its first batch is larger.");
+    FETCH_SESSIONS_MAX = Key::new("max.incremental.fetch.session.cache.slots", Int)
+        .default("1000").min(0)
+        .doc("How many fetch sessions the broker remembers.");
+    DESCRIBE_PARTITIONS_MAX = Key::new("max.request.partition.size.limit", Int)
+        .default("2000").min(1)
+        .doc("The most partitions on one page of DescribeTopicPartitions.");
+
+    // The quorum
+
+    VOTERS = Key::new("controller.quorum.voters", List).default("")
+        .doc("The id@host:port of every controller.");
+    BOOTSTRAP_SERVERS = Key::new("controller.quorum.bootstrap.servers", List).default("")
+        .doc("The host:port of controllers through which the quorum is found.");
+    HEARTBEAT_INTERVAL = Key::new("broker.heartbeat.interval.ms", Int).default("250").min(1)
+        .doc("How often a broker tells the controller that it is alive.");
+    SESSION_TIMEOUT = Key::new("broker.session.timeout.ms", Int).default("2000").min(1)
+        .doc("How long the controller waits for a heartbeat before it fences a broker.");
+    SNAPSHOT_BYTES = Key::new("metadata.log.max.record.bytes.between.snapshots", Long)
+        .default("20971520").min(1)
+        .doc("How much the metadata log grows between snapshots.");
+
+    // Topics
+
+    AUTO_CREATE = Key::new("auto.create.topics.enable", Boolean).default("true")
+        .doc("Whether a client creates a topic by asking for its metadata.");
+    DELETE_ENABLE = Key::new("delete.topic.enable", Boolean).default("true")
+        .doc("Whether topics can be deleted.");
+    NUM_PARTITIONS = Key::new("num.partitions", Int).default("1").min(1)
+        .doc("How many partitions a topic gets if its creator does not say.");
+    REPLICATION_FACTOR = Key::new("default.replication.factor", Int)
+        .preset(Preset::ReplicationFactor).check(Between(1, i16::MAX as i64))
+        .doc("How many replicas a topic gets if its creator does not say.");
+    PRODUCER_EXPIRY = Key::new("producer.id.expiration.ms", Int).default("86400000").min(1)
+        .doc("How long a partition remembers an idempotent producer that has stopped writing.");
+
+    // Groups
+
+    OFFSETS_PARTITIONS = Key::new("offsets.topic.num.partitions", Int).default("50").min(1)
+        .doc("How many partitions the topic of committed offsets is created with.");
+    OFFSETS_REPLICATION_FACTOR = Key::new("offsets.topic.replication.factor", Short)
+        .preset(Preset::ReplicationFactor).min(1)
+        .doc("How many replicas the topic of committed offsets is created with.");
+    OFFSETS_SEGMENT_BYTES = Key::new("offsets.topic.segment.bytes", Int)
+        .default("104857600").min(SEGMENT_BYTES_MIN)
+        .doc("The segment size that the topic of committed offsets is created with.");
+    COMMIT_TIMEOUT = Key::new("offsets.commit.timeout.ms", Int).default("5000").min(1)
+        .doc("How long a group's write may wait to be replicated.");
+    OFFSET_METADATA_BYTES_MAX = Key::new("offset.metadata.max.bytes", Int).default("4096").min(0)
+        .doc("The longest note that may be committed with an offset.");
+    INITIAL_REBALANCE_DELAY = Key::new("group.initial.rebalance.delay.ms", Int)
+        .default("250").min(0)
+        .doc("How long an empty group waits for more members after the first one joins.");
+    GROUP_SESSION_MIN = Key::new("group.min.session.timeout.ms", Int).default("6000").min(0)
+        .doc("The shortest session timeout that a group member may ask for.");
+    GROUP_SESSION_MAX = Key::new("group.max.session.timeout.ms", Int).default("1800000").min(0)
+        .doc("The longest session timeout that a group member may ask for.");
+    GROUP_SIZE_MAX = Key::new("group.max.size", Int).default(INT_MAX).min(1)
+        .doc("The most members that a group may have.");
+    OFFSETS_RETENTION = Key::new("offsets.retention.minutes", Int).default("10080").min(1).not_yet()
+        .doc("How long the offsets of a group without members are kept.");
+
+    // Defaults for topics: writing
+
+    COMPRESSION_TYPE = Key::new("compression.type", String).default("producer")
+        .check(OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]))
+        .doc("The codec that batches are stored in; producer keeps the one that they came in.");
+    GZIP_LEVEL = Key::new("compression.gzip.level", Int).default("-1").not_yet()
+        .check(Custom("a whole number from 1 to 9, or -1", |level| {
+            matches!(level.parse::<i8>(), Ok(-1 | 1..=9))
+        }))
+        .doc("How hard the broker compresses when compression.type is gzip.");
+    LZ4_LEVEL = Key::new("compression.lz4.level", Int).default("9").check(Between(1, 17)).not_yet()
+        .doc("How hard the broker compresses when compression.type is lz4.");
+    ZSTD_LEVEL = Key::new("compression.zstd.level", Int)
+        .default("3").check(Between(-131_072, 22)).not_yet()
+        .doc("How hard the broker compresses when compression.type is zstd.");
+    MESSAGE_BYTES_MAX = Key::new("message.max.bytes", Int).default("1048588").min(0)
+        .doc("The largest batch that is stored, measured after compression.");
+    DECOMPRESSED_BYTES_MAX = Key::new("max.decompressed.message.bytes", Int)
+        .default("2147483639").check(Between(1, 2_147_483_639)).not_yet()
+        .doc("The largest that a record may be once it is decompressed.");
+    TIMESTAMP_TYPE = Key::new("log.message.timestamp.type", String).default("CreateTime")
+        .check(OneOf(&["CreateTime", "LogAppendTime"]))
+        .doc("Whether records carry the producer's time or the broker's.");
+    TIMESTAMP_BEFORE_MAX = Key::new("log.message.timestamp.before.max.ms", Long)
+        .default(LONG_MAX).min(0).or(&[TIMESTAMP_DIFFERENCE_MAX])
+        .doc("How far a producer's timestamp may be behind the broker's clock.");
+    TIMESTAMP_AFTER_MAX = Key::new("log.message.timestamp.after.max.ms", Long)
+        .default("3600000").min(0).or(&[TIMESTAMP_DIFFERENCE_MAX])
+        .doc("How far a producer's timestamp may be ahead of the broker's clock.");
+    TIMESTAMP_DIFFERENCE_MAX = Key::new("log.message.timestamp.difference.max.ms", Long)
+        .min(0).unlisted()
+        .doc("The older way to limit how far a timestamp may be off, in both directions.");
+    MIN_INSYNC_REPLICAS = Key::new("min.insync.replicas", Int)
+        .preset(Preset::MinInsyncReplicas).min(1)
+        .doc("How many replicas must be in sync for a write with acks=all to be accepted.");
+    UNCLEAN_ELECTION = Key::new("unclean.leader.election.enable", Boolean)
+        .default("false").not_yet()
+        .doc("Whether a replica that lacks committed records may become the leader.");
+
+    // Defaults for topics: storing
+
+    SEGMENT_BYTES = Key::new("log.segment.bytes", Int).default("1073741824").min(SEGMENT_BYTES_MIN)
+        .doc("The size at which a new segment is started.");
+    ROLL_MS = Key::new("log.roll.ms", Long).min(1).unit_ms(1).or(&[ROLL_HOURS])
+        .doc("The age at which a new segment is started.");
+    ROLL_HOURS = Key::new("log.roll.hours", Int).default("168").min(1).unit_ms(HOUR_MS)
+        .doc("Stands in for log.roll.ms, in hours.");
+    ROLL_JITTER_MS = Key::new("log.roll.jitter.ms", Long).min(0).unit_ms(1).or(&[ROLL_JITTER_HOURS])
+        .doc("The most that is taken off a segment's age limit, so that not all roll at once.");
+    ROLL_JITTER_HOURS = Key::new("log.roll.jitter.hours", Int).default("0").min(0).unit_ms(HOUR_MS)
+        .doc("Stands in for log.roll.jitter.ms, in hours.");
+    INDEX_BYTES_MAX = Key::new("log.index.size.max.bytes", Int).default("10485760").min(4)
+        .doc("The size of an index at which a new segment is started.");
+    INDEX_INTERVAL = Key::new("log.index.interval.bytes", Int).default("4096").min(0)
+        .doc("How much is written between two index entries.");
+    PREALLOCATE = Key::new("log.preallocate", Boolean).default("false").not_yet()
+        .doc("Whether a new segment reserves its full size on the disk.");
+    FLUSH_MESSAGES = Key::new("log.flush.interval.messages", Long).default(LONG_MAX).min(1)
+        .doc("How many records are written between fsyncs; 1 syncs before every acknowledgement.");
+    FLUSH_MS = Key::new("log.flush.interval.ms", Long).min(0).or(&[FLUSH_SCHEDULER_MS]).not_yet()
+        .doc("How long a record may wait for an fsync.");
+    FLUSH_SCHEDULER_MS = Key::new("log.flush.scheduler.interval.ms", Long)
+        .default(LONG_MAX).min(0).not_yet()
+        .doc("Stands in for log.flush.interval.ms.");
+
+    // Defaults for topics: retention and compaction
+
+    CLEANUP_POLICY = Key::new("log.cleanup.policy", List).default("delete")
+        .check(OneOf(&["compact", "delete"]))
+        .effect(Partial("does not compact or delete anything yet"))
+        .doc("How old records are removed; with compact, a record without a key is refused.");
+    RETENTION_MS = Key::new("log.retention.ms", Long)
+        .check(RETENTION).unit_ms(1).or(&[RETENTION_MINUTES, RETENTION_HOURS]).not_yet()
+        .doc("How long records are kept; -1 means for ever.");
+    RETENTION_MINUTES = Key::new("log.retention.minutes", Int)
+        .check(RETENTION).unit_ms(MINUTE_MS).not_yet()
+        .doc("Stands in for log.retention.ms, in minutes.");
+    RETENTION_HOURS = Key::new("log.retention.hours", Int)
+        .default("168").check(RETENTION).unit_ms(HOUR_MS).not_yet()
+        .doc("Stands in for log.retention.ms and log.retention.minutes, in hours.");
+    RETENTION_BYTES = Key::new("log.retention.bytes", Long).default("-1").not_yet()
+        .doc("How much of a partition is kept; -1 means all of it.");
+    RETENTION_CHECK_INTERVAL = Key::new("log.retention.check.interval.ms", Long)
+        .default("300000").min(1).not_yet()
+        .doc("How often the broker looks for segments to delete.");
+    DELETE_DELAY = Key::new("log.segment.delete.delay.ms", Long).default("60000").min(0).not_yet()
+        .doc("How long the files of a deleted segment stay on the disk.");
+    TOMBSTONE_RETENTION = Key::new("log.cleaner.delete.retention.ms", Long)
+        .default("86400000").min(0).not_yet()
+        .doc("How long compaction keeps a tombstone.");
+    COMPACTION_LAG_MIN = Key::new("log.cleaner.min.compaction.lag.ms", Long)
+        .default("0").min(0).not_yet()
+        .doc("How long a new record is safe from compaction.");
+    COMPACTION_LAG_MAX = Key::new("log.cleaner.max.compaction.lag.ms", Long)
+        .default(LONG_MAX).min(1).not_yet()
+        .doc("How long a record may wait to be compacted.");
+    CLEANABLE_RATIO = Key::new("log.cleaner.min.cleanable.ratio", Double).default("0.5").not_yet()
+        .check(Custom("a number from 0 to 1", |ratio| {
+            ratio.parse().is_ok_and(|ratio: f64| (0.0..=1.0).contains(&ratio))
+        }))
+        .doc("The share of a log that must be new before it is compacted again.");
+    LOCAL_RETENTION_MS = Key::new("log.local.retention.ms", Long).default("-2").min(-2).not_yet()
+        .doc("With tiered storage, how long records stay local; -2 follows the retention time.");
+    LOCAL_RETENTION_BYTES = Key::new("log.local.retention.bytes", Long)
+        .default("-2").min(-2).not_yet()
+        .doc("With tiered storage, how much stays local; -2 follows the retention size.");
+    REMOTE_COPY_LAG_MS = Key::new("log.remote.copy.lag.ms", Long).default("0").min(-1).not_yet()
+        .doc("With tiered storage, the age at which a segment is uploaded.");
+    REMOTE_COPY_LAG_BYTES = Key::new("log.remote.copy.lag.bytes", Long)
+        .default("-1").min(-1).not_yet()
+        .doc("With tiered storage, how much newer data it takes for a segment to be uploaded.");
+
+    // Transactions and share groups
+
+    TRANSACTION_REPLICATION_FACTOR = Key::new("transaction.state.log.replication.factor", Short)
+        .preset(Preset::ReplicationFactor).min(1).not_yet()
+        .doc("How many replicas the topic of transaction states is created with.");
+    TRANSACTION_MIN_ISR = Key::new("transaction.state.log.min.isr", Int)
+        .preset(Preset::MinInsyncReplicas).min(1).not_yet()
+        .doc("The min.insync.replicas of the topic of transaction states.");
+    SHARE_REPLICATION_FACTOR = Key::new("share.coordinator.state.topic.replication.factor", Short)
+        .preset(Preset::ReplicationFactor).min(1).not_yet()
+        .doc("How many replicas the topic of share group states is created with.");
+    SHARE_MIN_ISR = Key::new("share.coordinator.state.topic.min.isr", Short)
+        .preset(Preset::MinInsyncReplicas).min(1).not_yet()
+        .doc("The min.insync.replicas of the topic of share group states.");
+
+    // Security. A key is refused if ignoring it would let in what Kafka keeps out.
+
+    INTER_BROKER_PROTOCOL = Key::new("security.inter.broker.protocol", String).default("PLAINTEXT")
+        .effect(Refused("Klamm has no TLS or SASL yet"))
+        .doc("The protocol between brokers, and the name of the listener that they use.");
+    AUTHORIZER = Key::new("authorizer.class.name", String).default("")
+        .effect(Refused("Klamm has no authorizer yet, and would allow every request"))
+        .doc("The authorizer that checks requests against ACLs.");
+    PRINCIPAL_BUILDER = Key::new("principal.builder.class", Class)
+        .default("org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder")
+        .effect(Refused("Klamm cannot run Java plug-ins"))
+        .doc("The plug-in that names the user behind a connection.");
+    QUOTA_CALLBACK = Key::new("client.quota.callback.class", Class)
+        .effect(Refused("Klamm cannot run Java plug-ins"))
+        .doc("The plug-in that decides on quotas.");
+    CREATE_TOPIC_POLICY = Key::new("create.topic.policy.class.name", Class)
+        .effect(Refused("Klamm cannot run Java plug-ins"))
+        .doc("The plug-in that may veto a new topic.");
+    ALTER_CONFIG_POLICY = Key::new("alter.config.policy.class.name", Class)
+        .effect(Refused("Klamm cannot run Java plug-ins"))
+        .doc("The plug-in that may veto a change of settings.");
+    CONFIG_PROVIDERS = Key::new("config.providers", List).default("")
+        .effect(Refused("Klamm expands no variables, so values must be written out"))
+        .doc("The plug-ins that fetch values from elsewhere.");
+    CONNECTIONS_PER_IP = Key::new("max.connections.per.ip", Int).default(INT_MAX).not_yet()
+        .check(Custom("a whole number of at least 1, since no address is shut out yet", |limit| {
+            limit.parse().is_ok_and(|limit: u32| limit > 0)
+        }))
+        .doc("The most connections from one address.");
+    SUPER_USERS = Key::new("super.users", String).not_yet()
+        .check(Custom("Type:name entries, with semicolons between them", |users| {
+            users.split(';').all(|user| user.trim().is_empty() || user.contains(':'))
+        }))
+        .doc("The users that an authorizer never denies.");
+    SASL_JAAS_CONFIG = Key::new("sasl.jaas.config", Password).not_yet()
+        .doc("The login module and credentials of SASL listeners.");
+    SSL_KEY_PASSWORD = Key::new("ssl.key.password", Password).not_yet()
+        .doc("The password of the private key of TLS listeners.");
+    SSL_KEYSTORE_PASSWORD = Key::new("ssl.keystore.password", Password).not_yet()
+        .doc("The password of the key store of TLS listeners.");
+    SSL_TRUSTSTORE_PASSWORD = Key::new("ssl.truststore.password", Password).not_yet()
+        .doc("The password of the trust store of TLS listeners.");
+}

@@ -1,0 +1,105 @@
+//! Kafka's broker keys that are not in the table. Their values are never read, checked or shown.
+//!
+//! A name that ends in `*` stands for every key that starts with the rest of it.
+
+use crate::key::{MEANS_NOTHING, NO_EFFECT_YET};
+
+/// These tune the JVM, ZooKeeper or machinery that Klamm does not share with Kafka.
+pub const MEANINGLESS: &[&str] = &[
+    "advertised.host.name",
+    "advertised.port",
+    "background.threads",
+    "broker.id.generation.enable",
+    "control.plane.listener.name",
+    "controller.performance.*",
+    "controller.socket.timeout.ms",
+    "delete.records.purgatory.purge.interval.requests",
+    "early.start.listeners",
+    "fetch.purgatory.purge.interval.requests",
+    "group.coordinator.*",
+    "host.name",
+    "inter.broker.protocol.version",
+    "internal.metadata.*",
+    "kafka.metrics.*",
+    "log.flush.start.offset.checkpoint.interval.ms",
+    "log.initial.task.delay.ms",
+    "log.message.downconversion.enable",
+    "log.message.format.version",
+    "metadata.log.max.snapshot.interval.ms",
+    "metadata.log.segment.*",
+    "metadata.max.*",
+    "metric.reporters",
+    "metrics.*",
+    "num.io.threads",
+    "num.network.threads",
+    "num.recovery.threads.per.data.dir",
+    "num.replica.alter.log.dirs.threads",
+    "offsets.commit.required.acks",
+    "offsets.load.buffer.size",
+    "offsets.topic.compression.codec",
+    "port",
+    "producer.id.expiration.check.interval.ms",
+    "producer.purgatory.purge.interval.requests",
+    "queued.max.requests",
+    "reserved.broker.max.id",
+    "security.providers",
+    "server.max.startup.time.ms",
+    "socket.listen.backlog.size",
+    "unstable.*",
+    "zookeeper.*",
+];
+
+/// These belong to features that Klamm lacks so far. The TLS, SASL and ACL keys among them do
+/// nothing in Kafka either without the listener or the authorizer that Klamm refuses.
+pub const NOT_YET: &[&str] = &[
+    "add.partitions.to.txn.*",
+    "allow.everyone.if.no.acl.found",
+    "alter.log.dirs.replication.quota.*",
+    "auto.leader.rebalance.enable",
+    "connection.failed.authentication.delay.ms",
+    "connections.max.reauth.ms",
+    "controlled.shutdown.*",
+    "controller.quorum.*",
+    "controller.quota.*",
+    "cordoned.log.dirs",
+    "delegation.token.*",
+    "errors.deadletterqueue.*",
+    "follower.fetch.last.tiered.offset.enable",
+    "group.consumer.*",
+    "group.share.*",
+    "group.streams.*",
+    "initial.broker.registration.timeout.ms",
+    "leader.imbalance.*",
+    "listener.name.*",
+    "log.cleaner.*",
+    "log.dir.failure.timeout.ms",
+    "max.connection.creation.rate",
+    "max.connections",
+    "max.connections.per.ip.overrides",
+    "num.replica.fetchers",
+    "offsets.retention.check.interval.ms",
+    "quota.*",
+    "remote.*",
+    "replica.*",
+    "replication.quota.*",
+    "request.timeout.ms",
+    "sasl.*",
+    "share.*",
+    "socket.connection.setup.*",
+    "ssl.*",
+    "telemetry.max.bytes",
+    "transaction.*",
+    "transactional.id.expiration.ms",
+    "unclean.leader.election.interval.ms",
+];
+
+/// The warning for a key of Kafka's, or `None` if Kafka has no such key either.
+pub fn warning(name: &str) -> Option<&'static str> {
+    let matches = |pattern: &&str| match pattern.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix),
+        None => name == *pattern,
+    };
+    [(MEANINGLESS, MEANS_NOTHING), (NOT_YET, NO_EFFECT_YET)]
+        .into_iter()
+        .find_map(|(patterns, message)| patterns.iter().any(matches).then_some(message))
+}

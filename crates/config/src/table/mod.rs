@@ -1,0 +1,67 @@
+//! Every key that Klamm knows.
+
+/// Declares a constant for each key, and `KEYS`, which lists them all.
+macro_rules! keys {
+    ($($constant:ident = $key:expr;)*) => {
+        $(pub const $constant: &Key = &$key;)*
+
+        pub const KEYS: &[&Key] = &[$($constant),*];
+    };
+}
+
+pub mod broker;
+pub mod foreign;
+pub mod topic;
+
+use crate::key::Key;
+
+/// How many edits away a name may be and still be suggested.
+const EDITS_MAX: usize = 2;
+
+pub fn find(table: &[&'static Key], name: &str) -> Option<&'static Key> {
+    table.iter().copied().find(|key| key.name == name)
+}
+
+/// The key that `name` is most likely a misspelling of.
+pub fn nearest(table: &[&'static Key], name: &str) -> Option<&'static str> {
+    let name = name.to_ascii_lowercase().replace(['_', '-'], ".");
+    table
+        .iter()
+        .filter(|key| key.name.len().abs_diff(name.len()) <= EDITS_MAX)
+        .map(|key| (edits(key.name.as_bytes(), name.as_bytes()), key.name))
+        .min()
+        .and_then(|(edits, name)| (edits <= EDITS_MAX).then_some(name))
+}
+
+/// The Levenshtein distance.
+fn edits(from: &[u8], to: &[u8]) -> usize {
+    let mut row: Vec<usize> = (0..=to.len()).collect();
+    for (i, a) in from.iter().enumerate() {
+        let mut diagonal = std::mem::replace(&mut row[0], i + 1);
+        for (j, b) in to.iter().enumerate() {
+            let best = (diagonal + usize::from(a != b)).min(row[j] + 1).min(row[j + 1] + 1);
+            diagonal = std::mem::replace(&mut row[j + 1], best);
+        }
+    }
+    row[to.len()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::key::Preset;
+
+    #[test]
+    fn every_key_is_unique_documented_and_takes_its_own_default() {
+        for table in [broker::KEYS, topic::KEYS] {
+            for key in table {
+                let name = key.name;
+                assert_eq!(table.iter().filter(|other| other.name == name).count(), 1, "{name}");
+                assert!(key.doc.ends_with('.'), "{name}");
+                if let Preset::Text(default) = key.preset {
+                    assert_eq!(key.parse(default).as_deref(), Ok(default));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! A topic's own settings: checking them, and laying them over the broker's.
+
+use std::collections::BTreeMap;
+
+use klamm_types::{Compression, TimestampType};
+
+use crate::key::Key;
+use crate::load::{check_order, outranked};
+use crate::table;
+use crate::table::topic::*;
+use crate::values::{Lookup, Values};
+use crate::{LogSettings, SettingError, Settings, Warning};
+
+/// Checks one setting of a topic, on its own.
+pub fn check_topic_setting(key: &str, value: &str) -> Result<(), SettingError> {
+    find(key)?.parse(value).map(drop)
+}
+
+/// Checks all the settings of a topic, each on its own and against each other.
+pub fn check_topic_settings(
+    overrides: &BTreeMap<String, String>,
+) -> Result<Vec<Warning>, SettingError> {
+    let mut values = Values::default();
+    let mut warnings = Vec::new();
+    for (name, value) in overrides {
+        let key = find(name)?;
+        values.set(key, value)?;
+        let is_set = |key: &Key| overrides.contains_key(key.name);
+        warnings.extend(key.warning().or_else(|| outranked(key, KEYS, is_set)));
+    }
+    check_order(Values::default().for_topic(&values), COMPACTION_LAG_MIN, COMPACTION_LAG_MAX)?;
+    Ok(warnings)
+}
+
+impl Settings {
+    /// The settings of a topic with these overrides.
+    pub fn log_settings(&self, overrides: &BTreeMap<String, String>) -> LogSettings {
+        if overrides.is_empty() {
+            return self.log.clone();
+        }
+        log_settings(self.values.for_topic(&usable(overrides)))
+    }
+}
+
+/// Overrides are checked before they are stored. One that fails now was stored by another
+/// version, and must not take its topic offline, so the default applies instead.
+pub(crate) fn usable(overrides: &BTreeMap<String, String>) -> Values {
+    let mut values = Values::default();
+    for (name, value) in overrides {
+        _ = table::find(KEYS, name).map(|key| values.set(key, value));
+    }
+    values
+}
+
+fn find(name: &str) -> Result<&'static Key, SettingError> {
+    table::find(KEYS, name).ok_or_else(|| {
+        let inherits = |key: &&&Key| key.inherits.is_some_and(|broker| broker.name == name);
+        let nearest = KEYS.iter().find(inherits).map(|key| key.name);
+        let nearest = nearest.or_else(|| table::nearest(KEYS, name));
+        SettingError::UnknownTopicKey { key: name.into(), nearest }
+    })
+}
+
+pub(crate) fn log_settings(lookup: Lookup<'_>) -> LogSettings {
+    LogSettings {
+        compacted: lookup.list(CLEANUP_POLICY).iter().any(|policy| policy == "compact"),
+        compression: match lookup.text(COMPRESSION_TYPE).as_deref() {
+            Some("uncompressed") => Some(Compression::None),
+            Some("gzip") => Some(Compression::Gzip),
+            Some("snappy") => Some(Compression::Snappy),
+            Some("lz4") => Some(Compression::Lz4),
+            Some("zstd") => Some(Compression::Zstd),
+            _ => None,
+        },
+        message_bytes_max: lookup.get(MESSAGE_BYTES_MAX),
+        timestamp_type: match lookup.text(TIMESTAMP_TYPE).as_deref() {
+            Some("LogAppendTime") => TimestampType::LogAppendTime,
+            _ => TimestampType::CreateTime,
+        },
+        timestamp_before_max: lookup.duration(TIMESTAMP_BEFORE_MAX),
+        timestamp_after_max: lookup.duration(TIMESTAMP_AFTER_MAX),
+        segment_bytes: lookup
+            .optional(INTERNAL_SEGMENT_BYTES)
+            .unwrap_or_else(|| lookup.get(SEGMENT_BYTES)),
+        segment_age: lookup.duration(SEGMENT_MS),
+        segment_jitter: lookup.duration(SEGMENT_JITTER_MS),
+        index_bytes_max: lookup.get(INDEX_BYTES_MAX),
+        index_interval_bytes: lookup.get(INDEX_INTERVAL),
+        flush_messages: Some(lookup.get(FLUSH_MESSAGES)).filter(|&n| n != i64::MAX.unsigned_abs()),
+        min_insync_replicas: lookup.optional(MIN_INSYNC_REPLICAS),
+    }
+}
