@@ -1,0 +1,79 @@
+//! Reads the batches that a broker sends back, and checks them.
+
+use bytes::{Buf, Bytes};
+
+use super::{CODEC_BITS, Codec, LOG_APPEND_TIME_BIT, MAGIC, Producer, Record};
+
+/// The base offset and the length, which counts the bytes after itself.
+const PREFIX_BYTES: usize = 12;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredBatch {
+    pub base_offset: i64,
+    pub leader_epoch: i32,
+    pub codec: Codec,
+    pub has_log_append_time: bool,
+    pub max_timestamp: i64,
+    pub producer: Producer,
+    pub base_sequence: i32,
+    /// Their offsets count up from `base_offset`.
+    pub records: Vec<Record>,
+}
+
+impl StoredBatch {
+    /// The whole batches in a Fetch reply's records, which may end with a part of one more.
+    #[track_caller]
+    pub fn decode_all(records: &Option<Bytes>) -> Vec<Self> {
+        let mut bytes = records.clone().expect("records are never null");
+        let mut batches = vec![];
+        while let Some(mut length) = bytes.get(PREFIX_BYTES - 4..PREFIX_BYTES)
+            && let size = PREFIX_BYTES + length.get_u32() as usize
+            && size <= bytes.len()
+        {
+            batches.push(Self::decode(bytes.split_to(size)));
+        }
+        batches
+    }
+
+    /// The offset that follows this batch.
+    pub fn end_offset(&self) -> i64 {
+        self.base_offset + self.records.len() as i64
+    }
+
+    fn decode(mut bytes: Bytes) -> Self {
+        let base_offset = bytes.get_i64();
+        let _length = bytes.get_i32();
+        let leader_epoch = bytes.get_i32();
+        assert_eq!(bytes.get_i8(), MAGIC, "the magic byte at offset {base_offset}");
+        assert_eq!(bytes.get_u32(), crc32c::crc32c(&bytes), "the CRC at offset {base_offset}");
+        let attributes = bytes.get_i16();
+        let last_offset_delta = bytes.get_i32();
+        let base_timestamp = bytes.get_i64();
+        let max_timestamp = bytes.get_i64();
+        let producer = Producer { id: bytes.get_i64(), epoch: bytes.get_i16() };
+        let base_sequence = bytes.get_i32();
+        let count = bytes.get_i32();
+        assert_eq!(last_offset_delta, count - 1);
+
+        let codec = Codec::of(attributes & CODEC_BITS, &bytes);
+        let mut plain = Bytes::from(codec.decompress(&bytes));
+        let records = (0..count.into())
+            .map(|position| {
+                let (offset_delta, record) = Record::decode(&mut plain, base_timestamp);
+                assert_eq!(offset_delta, position);
+                record
+            })
+            .collect();
+        assert!(plain.is_empty(), "bytes are left over in the batch at offset {base_offset}");
+        Self {
+            base_offset,
+            leader_epoch,
+            codec,
+            has_log_append_time: attributes & LOG_APPEND_TIME_BIT != 0,
+            max_timestamp,
+            producer,
+            base_sequence,
+            records,
+        }
+    }
+}

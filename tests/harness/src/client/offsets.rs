@@ -1,0 +1,96 @@
+//! Finding a group's coordinator, and committing and fetching its offsets.
+
+use kafka_protocol::ResponseError::{
+    CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator,
+};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+};
+use kafka_protocol::messages::{FindCoordinatorRequest, OffsetCommitRequest, OffsetFetchRequest};
+
+use super::{Client, Outcome, Topic, latest, outcome, text, unique};
+use crate::eventually;
+
+/// One partition's committed offset.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Commit {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: String,
+}
+
+impl Commit {
+    pub fn new(topic: &Topic, partition: i32, offset: i64) -> Self {
+        let topic = topic.name.clone();
+        Self { topic, partition, offset, leader_epoch: -1, metadata: String::new() }
+    }
+
+    /// The request of a consumer that is no member of the group.
+    pub fn request(&self, group: &str) -> OffsetCommitRequest {
+        let partition = OffsetCommitRequestPartition::default()
+            .with_partition_index(self.partition)
+            .with_committed_offset(self.offset)
+            .with_committed_leader_epoch(self.leader_epoch)
+            .with_committed_metadata(Some(text(&self.metadata)));
+        let topic = OffsetCommitRequestTopic::default()
+            .with_name(text(&self.topic))
+            .with_partitions(vec![partition]);
+        OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic])
+    }
+}
+
+impl Client {
+    /// A new group id, whose coordinator is ready.
+    #[track_caller]
+    pub fn group(&mut self) -> String {
+        let group = unique("group");
+        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(&group)]);
+        eventually("the group has a coordinator", || {
+            outcome(self.ask(&request).coordinators[0].error_code)
+        });
+        assert_eq!(self.committed(&group, &Topic::unknown(), 0), -1);
+        group
+    }
+
+    /// Sends a request that names one partition, and returns that partition's outcome.
+    #[track_caller]
+    pub fn commit_with(&mut self, version: i16, request: &OffsetCommitRequest) -> Outcome {
+        outcome(self.call(version, request).topics[0].partitions[0].error_code)
+    }
+
+    /// Commits as a consumer that is no member of the group.
+    #[track_caller]
+    pub fn commit(&mut self, group: &str, commit: &Commit) -> Outcome {
+        self.commit_with(latest::<OffsetCommitRequest>(), &commit.request(group))
+    }
+
+    /// The first answer that a consumer would believe: the committed offset, or -1 for none.
+    #[track_caller]
+    pub fn committed(&mut self, group: &str, topic: &Topic, partition: i32) -> i64 {
+        let topic = OffsetFetchRequestTopics::default()
+            .with_name(text(&topic.name))
+            .with_partition_indexes(vec![partition]);
+        let group = OffsetFetchRequestGroup::default()
+            .with_group_id(text(group))
+            .with_topics(Some(vec![topic]));
+        let request = OffsetFetchRequest::default().with_groups(vec![group]);
+        let group = eventually("the coordinator has loaded", || {
+            let group = self.ask(&request).groups.remove(0);
+            match outcome(group.error_code) {
+                Err(
+                    error @ (CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator),
+                ) => Err(error),
+                _ => Ok(group),
+            }
+        });
+        assert_eq!(outcome(group.error_code), Ok(()));
+        let partition = &group.topics[0].partitions[0];
+        assert_eq!(outcome(partition.error_code), Ok(()));
+        partition.committed_offset
+    }
+}

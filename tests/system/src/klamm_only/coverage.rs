@@ -1,0 +1,51 @@
+//! Nothing is advertised that these tests don't exercise.
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+use klamm_harness::*;
+
+use crate::groups::{self, membership, offsets};
+use crate::{cluster, configs, fetch, idempotence, list_offsets, metadata, produce, topics, wire};
+
+/// For each API, the test that takes its success path in every version.
+const SWEEPS: &[fn()] = &[
+    cluster::every_version_of_describe_cluster_agrees_with_metadata,
+    cluster::no_partition_of_a_single_node_is_being_reassigned,
+    configs::every_version_gives_a_topics_own_settings_and_the_defaults,
+    fetch::every_version_returns_the_records_and_the_partitions_offsets,
+    groups::describe::every_version_describes_a_stable_group_and_its_member,
+    groups::describe::every_version_lists_groups_with_members_and_groups_with_only_offsets,
+    groups::find::every_version_names_the_only_broker,
+    idempotence::every_version_hands_out_a_new_id_with_epoch_0,
+    list_offsets::every_version_finds_the_earliest_and_the_latest_offset,
+    membership::every_version_of_heartbeat_succeeds_in_a_stable_group,
+    membership::every_version_of_sync_returns_the_assignment_and_can_be_repeated,
+    membership::in_every_version_a_member_that_left_is_unknown,
+    membership::in_every_version_the_first_to_join_leads_generation_1,
+    metadata::every_version_describes_the_broker_and_a_topic,
+    offsets::every_version_of_commit_replaces_the_offset_even_with_a_lower_one,
+    offsets::every_version_of_fetch_returns_the_commit_or_else_minus_1_and_empty_metadata,
+    produce::every_version_appends_at_the_next_offset,
+    topics::create::every_version_creates_a_topic_with_its_partitions_and_settings,
+    topics::delete::every_version_deletes_a_topic_by_name,
+    topics::describe::every_version_describes_the_partitions_in_order,
+    topics::grow::every_version_adds_empty_partitions_and_keeps_the_old_ones,
+    wire::every_version_of_api_versions_lists_the_same_apis,
+];
+
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn the_advertised_versions_are_exactly_those_that_are_exercised() {
+    SWEEPS.iter().for_each(|sweep| sweep());
+    let mut exercised = answered_versions();
+    // Advertised for the sake of old clients, and refused with no reply.
+    exercised.extend((0..=2).map(|version| (ProduceRequest::KEY, version)));
+
+    let apis = shared().client().ask(&wire::api_versions_request()).api_keys;
+    let advertised = apis
+        .iter()
+        .flat_map(|api| (api.min_version..=api.max_version).map(|version| (api.api_key, version)))
+        .collect();
+    let untested: Vec<_> = exercised.symmetric_difference(&advertised).collect();
+    assert!(untested.is_empty(), "only advertised or only exercised: {untested:?}");
+}
