@@ -107,8 +107,9 @@ fn when_the_leader_leaves_another_member_leads() {
 
 #[test]
 fn a_member_whose_heartbeats_stop_is_removed_after_its_session() {
-    let mut survivor = Member::alone(shared());
-    let mut silent = Member { session_timeout_ms: 300, ..Member::new(shared(), &survivor.group) };
+    let (mut survivor, mut silent) = pair(|_| {});
+    silent.session_timeout_ms = 300;
+    silent.metadata = text("changed, so that its join counts");
     admit(&mut survivor, &mut silent);
     survivor.wait_for_rebalance();
     assert_eq!(survivor.join().members.len(), 1);

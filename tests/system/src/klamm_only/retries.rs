@@ -1,4 +1,5 @@
-//! A restart makes a partition forget nothing about its producers. Kafka keeps only the last batch.
+//! A restart makes a partition forget nothing about its producers. Kafka keeps only the last batch
+//! of each, and forgets a producer that leaves its timestamps unset.
 
 use klamm_harness::*;
 
