@@ -1,0 +1,1 @@
+"""Starts brokers and drives stock clients, for the compatibility tests and the benchmark."""

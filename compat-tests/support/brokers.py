@@ -1,0 +1,107 @@
+"""All that differs between running Klamm and running Apache Kafka."""
+
+import base64
+import os
+import signal
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from .network import LOOPBACK
+from .paths import KAFKA_LAUNCHER, TARGET
+from .process import Command, run
+
+Settings = Mapping[str, str | int]
+
+
+class Broker(Protocol):
+    """A program that speaks Kafka's protocol."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def clean_exit_status(self) -> int:
+        """How the process ends after SIGTERM."""
+
+    def settings(self, cluster_size: int, http_port: int) -> Settings:
+        """What this program needs in server.properties, and the other does not."""
+
+    def format(self, properties: list[Path]) -> None:
+        """Prepares the empty data directories of a new cluster's nodes."""
+
+    def command(self, properties: Path) -> Command: ...
+
+    def environment(self) -> Mapping[str, str]: ...
+
+
+def _environment_without_settings() -> dict[str, str]:
+    """The KAFKA_* variables of whoever runs the tests would change the broker under test."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("KAFKA_")}
+
+
+@dataclass(frozen=True)
+class Klamm:
+    binary: Path
+    name = "Klamm"
+    clean_exit_status = 0
+
+    @staticmethod
+    def built_with(profile: str) -> "Klamm":
+        """The binary that KLAMM_BIN names, or else the one that Cargo builds in `profile`."""
+        return Klamm(Path(os.environ.get("KLAMM_BIN") or TARGET / profile / "klamm").absolute())
+
+    def settings(self, cluster_size: int, http_port: int) -> Settings:
+        return {"http.listener": f"{LOOPBACK}:{http_port}"}
+
+    def format(self, properties: list[Path]) -> None:
+        """Klamm has no such step."""
+
+    def command(self, properties: Path) -> Command:
+        return [self.binary, "serve", properties]
+
+    def environment(self) -> Mapping[str, str]:
+        return _environment_without_settings()
+
+
+@dataclass(frozen=True)
+class Kafka:
+    # Variables for the launcher. With none, the JVM gets Kafka's own heap and flags.
+    jvm: Mapping[str, str] = field(default_factory=dict)
+    name = "Kafka"
+    clean_exit_status = 128 + signal.SIGTERM
+
+    def settings(self, cluster_size: int, http_port: int) -> Settings:
+        """Klamm's defaults, where Kafka's would fail on a small cluster or only make tests wait."""
+        replicas = min(3, cluster_size)
+        return {
+            "offsets.topic.replication.factor": replicas,
+            "transaction.state.log.replication.factor": replicas,
+            "transaction.state.log.min.isr": min(2, cluster_size),
+            "group.initial.rebalance.delay.ms": 250,
+        }
+
+    def format(self, properties: list[Path]) -> None:
+        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        for file in properties:
+            run([KAFKA_LAUNCHER, "storage", "format", f"--cluster-id={cluster_id}", "-c", file])
+
+    def command(self, properties: Path) -> Command:
+        return [KAFKA_LAUNCHER, "server-start", properties]
+
+    def environment(self) -> Mapping[str, str]:
+        return {**_environment_without_settings(), **self.jvm}
+
+
+def broker_under_test() -> Broker:
+    """The broker that KLAMM_TEST_BROKER selects."""
+    match os.environ.get("KLAMM_TEST_BROKER") or "klamm":
+        case "klamm":
+            return Klamm.built_with("debug")
+        case "kafka":
+            quick_start = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+            return Kafka({"KAFKA_JVM_PERFORMANCE_OPTS": quick_start})
+        case other:
+            raise ValueError(f"KLAMM_TEST_BROKER must be klamm or kafka, not {other!r}")

@@ -1,0 +1,8 @@
+"""Where the sources are, and where tests/install puts what they need."""
+
+from pathlib import Path
+
+COMPAT = Path(__file__).resolve().parents[1]
+TARGET = COMPAT.parent / "target"
+INSTALLED = TARGET / "compat"
+KAFKA_LAUNCHER = COMPAT / "bin" / "kafka"
