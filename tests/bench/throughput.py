@@ -1,0 +1,89 @@
+"""Records in and then out again, as fast as one client goes."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from support.admin import Admin
+from support.brokers import Settings
+from support.cluster import Cluster
+from support.waiting import wait_until
+
+from . import perf_tools
+from .usage import PeakMemory, cpu_seconds
+from .workload import GIB, MIB, Metric, Sample, Trial
+
+RATE_IN = Metric("Records/s in")
+RATE_OUT = Metric("Records/s out")
+CPU_IN = Metric("Broker CPU-seconds per GiB in", decimals=2)
+CPU_OUT = Metric("Broker CPU-seconds per GiB out", decimals=2)
+LOADED_MEMORY = Metric("Memory under load (peak RSS), MiB", decimals=1)
+
+# Otherwise a run's files would be removed a minute later, in the middle of another run.
+_PROMPT_DELETION = {"log.segment.delete.delay.ms": 1000}
+
+
+class MissingRecordsError(Exception):
+    """A run that loses or repeats records has no speed."""
+
+
+@dataclass(frozen=True)
+class Throughput:
+    name: str
+    record_bytes: int
+    records: int
+    partitions: int
+    producer: Settings
+
+    def describe(self, records: int | None) -> str:
+        settings = ", ".join(f"`{key}={value}`" for key, value in self.producer.items())
+        return (
+            f"{records or self.records:,} records of {self.record_bytes} bytes through"
+            f" {self.partitions} partitions of one node, with {settings}."
+        )
+
+    def run(self, trial: Trial) -> Iterator[Sample]:
+        records = trial.records or self.records
+        with trial.new_cluster(_PROMPT_DELETION) as cluster:
+            cluster.start()
+            with Admin(cluster.bootstrap) as admin:
+                # Lets Kafka's JVM compile its hot paths. Klamm gets the same, to be treated alike.
+                self._run_once(cluster, admin, "warm-up", records)
+                for run in range(trial.runs):
+                    yield self._run_once(cluster, admin, f"run-{run}", records)
+
+    def _run_once(self, cluster: Cluster, admin: Admin, topic: str, records: int) -> Sample:
+        admin.create_topic(topic, self.partitions)
+        # No run pays for writing back what came before it.
+        os.sync()
+
+        with PeakMemory(cluster) as memory:
+            cpu_at_start = cpu_seconds(cluster)
+            sent = perf_tools.produce(
+                cluster.bootstrap, topic, records, self.record_bytes, self.producer
+            )
+            cpu_between = cpu_seconds(cluster)
+            received = perf_tools.consume(cluster.bootstrap, topic, records)
+            cpu_at_end = cpu_seconds(cluster)
+
+        stored = sum(admin.end_offsets(topic))
+        if not records == sent.records == stored == received.records:
+            raise MissingRecordsError(
+                f"of {records} records, {sent.records} were acknowledged, {stored} stored"
+                f" and {received.records} read"
+            )
+
+        admin.delete_topic(topic)
+        wait_until(f"the files of {topic} are gone", lambda: not _has_files(cluster, topic))
+        gibibytes = records * self.record_bytes / GIB
+        return {
+            RATE_IN: sent.records_per_second,
+            RATE_OUT: received.records_per_second,
+            CPU_IN: (cpu_between - cpu_at_start) / gibibytes,
+            CPU_OUT: (cpu_at_end - cpu_between) / gibibytes,
+            LOADED_MEMORY: memory.bytes / MIB,
+        }
+
+
+def _has_files(cluster: Cluster, topic: str) -> bool:
+    return any(any(node.data.glob(f"{topic}-*")) for node in cluster.nodes)

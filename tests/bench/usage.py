@@ -1,0 +1,35 @@
+"""The processor time and memory of a cluster's processes."""
+
+from threading import Event
+
+import psutil
+
+from support.background import Background
+from support.cluster import Cluster
+
+
+def _processes(cluster: Cluster) -> list[psutil.Process]:
+    return [psutil.Process(node.server.pid) for node in cluster.nodes]
+
+
+def cpu_seconds(cluster: Cluster) -> float:
+    """User and system time of all threads, since the processes started."""
+    times = [process.cpu_times() for process in _processes(cluster)]
+    return sum(each.user + each.system for each in times)
+
+
+def resident_bytes(cluster: Cluster) -> int:
+    """The RSS of the largest process."""
+    return max(int(process.memory_info().rss) for process in _processes(cluster))
+
+
+class PeakMemory(Background):
+    """Samples the RSS for the length of a `with` block."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.bytes = resident_bytes(cluster)
+
+    def work(self, stopping: Event) -> None:
+        while not stopping.wait(0.1):
+            self.bytes = max(self.bytes, resident_bytes(self._cluster))
