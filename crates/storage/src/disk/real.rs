@@ -1,0 +1,164 @@
+//! The operating system's file system.
+
+use std::any::Any;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Access, Disk, DiskFile, Entry, sync_one_by_one};
+
+#[derive(Clone, Copy, Debug)]
+pub struct RealDisk {
+    linux_calls: bool,
+}
+
+impl RealDisk {
+    pub const NATIVE: Self = Self { linux_calls: cfg!(target_os = "linux") };
+    /// Makes only the calls that every Unix has.
+    pub const PORTABLE: Self = Self { linux_calls: false };
+
+    fn file(&self, path: &Path, create: bool) -> io::Result<Arc<dyn DiskFile>> {
+        let file =
+            File::options().read(true).write(true).create(create).truncate(create).open(path)?;
+        Ok(Arc::new(RealFile { file, linux_calls: self.linux_calls }))
+    }
+}
+
+impl Disk for RealDisk {
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        self.file(path, false)
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        self.file(path, true)
+    }
+
+    fn create_directory(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path)
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(directory)? {
+            let entry = entry?;
+            // Every name of ours is ASCII.
+            let Ok(name) = entry.file_name().into_string() else { continue };
+            let size = match fs::metadata(entry.path()) {
+                Ok(metadata) => (!metadata.is_dir()).then_some(metadata.len()),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) => return Err(error),
+            };
+            entries.push(Entry { name, size });
+        }
+        Ok(entries)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn remove_tree(&self, directory: &Path) -> io::Result<()> {
+        fs::remove_dir_all(directory)
+    }
+
+    fn sync_directory(&self, directory: &Path) -> io::Result<()> {
+        File::open(directory)?.sync_all()
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn Any + Send + Sync>>> {
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Box::new(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn sync_tree(&self, directory: &Path) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        if self.linux_calls {
+            return Ok(rustix::fs::syncfs(File::open(directory)?)?);
+        }
+        sync_one_by_one(self, directory)
+    }
+}
+
+struct RealFile {
+    file: File,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    linux_calls: bool,
+}
+
+impl RealFile {
+    /// Whether the page cache had all of it. Where the system cannot tell, it counts as a miss.
+    #[cfg(target_os = "linux")]
+    fn read_cached(&self, buffer: &mut [u8], position: u64) -> bool {
+        use rustix::io::{ReadWriteFlags, preadv2};
+        let wanted = buffer.len();
+        let buffers = &mut [io::IoSliceMut::new(buffer)];
+        self.linux_calls
+            && preadv2(&self.file, buffers, position, ReadWriteFlags::NOWAIT) == Ok(wanted)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn read_cached(&self, _buffer: &mut [u8], _position: u64) -> bool {
+        false
+    }
+}
+
+impl DiskFile for RealFile {
+    fn read_at(&self, buffer: &mut [u8], position: u64, access: Access) -> io::Result<()> {
+        match access {
+            Access::Blocking => self.file.read_exact_at(buffer, position),
+            Access::Inline if self.read_cached(buffer, position) => Ok(()),
+            Access::Inline => Err(io::ErrorKind::WouldBlock.into()),
+        }
+    }
+
+    fn write_at(&self, head: &[u8], body: &[u8], mut position: u64) -> io::Result<()> {
+        let mut rest = &mut [IoSlice::new(head), IoSlice::new(body)][..];
+        IoSlice::advance_slices(&mut rest, 0);
+        while !rest.is_empty() {
+            let written =
+                rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.file, rest, position))?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            IoSlice::advance_slices(&mut rest, written);
+            position += written as u64;
+        }
+        Ok(())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.file.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn prefetch(&self, position: u64, length: u64) {
+        use rustix::fs::{Advice, fadvise};
+        if self.linux_calls {
+            // Only a hint: the read that follows reports any real error.
+            let _ = fadvise(&self.file, position, length.try_into().ok(), Advice::WillNeed);
+        }
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.file.as_fd())
+    }
+}

@@ -1,0 +1,150 @@
+//! Files that are opened on demand, within a bound on descriptors.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use klamm_types::Offset;
+use parking_lot::Mutex;
+
+use crate::disk::{Access, DiskFile};
+use crate::error::{Result, StorageError};
+use crate::folder::{FileKind, Folder};
+
+/// Bounds the open files by closing those that were not used lately (the clock algorithm).
+///
+/// Using an open file takes only that file's own lock. A file that somebody holds is not closed,
+/// so the bound can be passed by one file for each connection and each blocking job.
+pub struct FileCache {
+    capacity: usize,
+    clock: Mutex<VecDeque<Weak<FileHandle>>>,
+}
+
+impl FileCache {
+    pub fn new(capacity: usize) -> Arc<Self> {
+        Arc::new(Self { capacity, clock: Mutex::default() })
+    }
+
+    fn admit(&self, handle: &Arc<FileHandle>) {
+        // Declared first, so that files are closed after the lock is released.
+        let mut closing = Vec::new();
+        let mut clock = self.clock.lock();
+        clock.push_back(Arc::downgrade(handle));
+        // After one round nothing counts as used lately, so a second is the last that can help.
+        let mut steps = 2 * clock.len();
+        while clock.len() > self.capacity && steps > 0 {
+            steps -= 1;
+            let Some(oldest) = clock.pop_front().and_then(|weak| weak.upgrade()) else { continue };
+            let mut slot = oldest.slot.lock();
+            let held = slot.file.as_ref().is_some_and(|file| Arc::strong_count(file) > 1);
+            if std::mem::take(&mut slot.used) || held {
+                clock.push_back(Arc::downgrade(&oldest));
+            } else {
+                closing.extend(slot.file.take());
+            }
+        }
+    }
+}
+
+/// A file of a log, which may be closed or not created yet.
+pub struct FileHandle {
+    folder: Arc<Folder>,
+    kind: FileKind,
+    base: Offset,
+    /// Never held across a disk call.
+    slot: Mutex<Slot>,
+    /// Held while opening. A file is created only once: if it vanishes later, that is an error.
+    exists: Mutex<bool>,
+}
+
+#[derive(Default)]
+struct Slot {
+    file: Option<Arc<dyn DiskFile>>,
+    used: bool,
+}
+
+impl FileHandle {
+    pub(crate) fn new(
+        folder: &Arc<Folder>,
+        kind: FileKind,
+        base: Offset,
+        exists: bool,
+    ) -> Arc<Self> {
+        let (slot, exists) = (Mutex::default(), Mutex::new(exists));
+        Arc::new(Self { folder: folder.clone(), kind, base, slot, exists })
+    }
+
+    /// The file stays open for as long as the result is held.
+    pub fn open(self: &Arc<Self>, access: Access) -> Result<Arc<dyn DiskFile>> {
+        if let Some(file) = self.cached() {
+            return Ok(file);
+        }
+        if access == Access::Inline {
+            return Err(StorageError::WouldBlock);
+        }
+        let _inside = self.folder.enter()?;
+        let mut exists = self.exists.lock();
+        if let Some(file) = self.cached() {
+            return Ok(file);
+        }
+        let opened = if *exists {
+            self.folder.disk().open(&self.path())
+        } else {
+            self.folder.create()?;
+            self.folder.disk().create(&self.path())
+        };
+        let file = opened.map_err(|cause| self.error(cause))?;
+        *exists = true;
+        self.slot.lock().file = Some(file.clone());
+        self.folder.location.files.admit(self);
+        Ok(file)
+    }
+
+    fn cached(&self) -> Option<Arc<dyn DiskFile>> {
+        let mut slot = self.slot.lock();
+        slot.used = true;
+        slot.file.clone()
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.folder.file(self.kind, self.base)
+    }
+
+    pub(crate) fn error(&self, cause: io::Error) -> StorageError {
+        // A job that fails because its log was cut under it has found no fault in the disk.
+        match cause.kind() {
+            io::ErrorKind::WouldBlock => StorageError::WouldBlock,
+            _ => self.folder.enter().err().unwrap_or_else(|| StorageError::io(self.path(), cause)),
+        }
+    }
+
+    pub(crate) fn sync(self: &Arc<Self>) -> Result<()> {
+        self.open(Access::Blocking)?.sync().map_err(|cause| self.error(cause))
+    }
+}
+
+/// Whole batches in a segment. It holds no descriptor, and its bytes are never written over.
+#[derive(Clone)]
+pub struct FileRange {
+    pub file: Arc<FileHandle>,
+    pub position: u64,
+    pub length: usize,
+}
+
+impl FileRange {
+    pub fn read(&self, access: Access) -> Result<Vec<u8>> {
+        let file = self.file.open(access)?;
+        let mut bytes = vec![0; self.length];
+        file.read_at(&mut bytes, self.position, access).map_err(|cause| self.file.error(cause))?;
+        Ok(bytes)
+    }
+
+    /// Waits until the range is likely to be in the page cache, so that sending it won't block.
+    pub fn warm(&self) -> Result<()> {
+        let file = self.file.open(Access::Blocking)?;
+        file.prefetch(self.position, self.length as u64);
+        let last = self.position + self.length.saturating_sub(1) as u64;
+        file.read_at(&mut [0], last, Access::Blocking).map_err(|cause| self.file.error(cause))
+    }
+}

@@ -1,0 +1,195 @@
+//! The folder that holds one log's files.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use klamm_types::{Offset, TopicId};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+
+use crate::disk::{Disk, parent, read_whole};
+use crate::error::{At, Result, StorageError};
+use crate::files::FileCache;
+
+/// Holds the topic id, in Kafka's format.
+const TOPIC_FILE: &str = "partition.metadata";
+const TOPIC_FILE_PREFIX: &str = "version: 0\ntopic_id: ";
+
+/// Where a log is, or will be once it is written.
+#[derive(Clone)]
+pub struct Location {
+    pub disk: Arc<dyn Disk>,
+    pub files: Arc<FileCache>,
+    pub path: PathBuf,
+    /// `None` for a log that is not a topic's.
+    pub topic: Option<TopicId>,
+}
+
+/// The files of a log that are named after an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum FileKind {
+    Log,
+    OffsetIndex,
+    TimeIndex,
+    Checkpoint,
+}
+
+impl FileKind {
+    const ALL: [Self; 4] = [Self::Log, Self::OffsetIndex, Self::TimeIndex, Self::Checkpoint];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Log => "log",
+            Self::OffsetIndex => "index",
+            Self::TimeIndex => "timeindex",
+            Self::Checkpoint => "checkpoint",
+        }
+    }
+
+    pub fn parse(name: &str) -> Option<(Self, Offset)> {
+        let (digits, extension) = name.split_once('.')?;
+        let kind = Self::ALL.into_iter().find(|kind| kind.extension() == extension)?;
+        let is_offset = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+        Some((kind, Offset(digits.parse().ok().filter(|_| is_offset)?)))
+    }
+}
+
+/// One log's claim on its location, shared with the jobs that the log hands out.
+///
+/// A job may run after its log was truncated or deleted and a successor took the path. So a job
+/// touches names only inside [`Folder::enter`], and a successor starts only after
+/// [`Folder::retire`].
+pub(crate) struct Folder {
+    pub location: Location,
+    retired: RwLock<bool>,
+    exists: Mutex<bool>,
+    /// Syncs take turns, because the kernel reports a lost write to only one of them.
+    syncing: Mutex<()>,
+    failed: AtomicBool,
+}
+
+impl Folder {
+    pub fn new(location: Location, exists: bool) -> Arc<Self> {
+        Arc::new(Self {
+            location,
+            retired: RwLock::new(false),
+            exists: Mutex::new(exists),
+            syncing: Mutex::new(()),
+            failed: AtomicBool::new(false),
+        })
+    }
+
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.location.disk
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.location.path
+    }
+
+    pub fn file(&self, kind: FileKind, offset: Offset) -> PathBuf {
+        self.path().join(format!("{:020}.{}", offset.0, kind.extension()))
+    }
+
+    pub fn enter(&self) -> Result<RwLockReadGuard<'_, bool>> {
+        let retired = self.retired.read_recursive();
+        if *retired { Err(StorageError::Retired) } else { Ok(retired) }
+    }
+
+    /// Waits for the jobs inside, and turns later ones away.
+    pub fn retire(&self) {
+        *self.retired.write() = true;
+    }
+
+    /// Refuses every later write and sync.
+    pub fn fail(&self) {
+        self.failed.store(true, Ordering::Release);
+    }
+
+    pub fn check_healthy(&self) -> Result<()> {
+        if self.failed.load(Ordering::Acquire) {
+            return Err(StorageError::Failed(self.path().into()));
+        }
+        Ok(())
+    }
+
+    /// Runs syncs that records depend on. One that fails is never tried again.
+    pub fn sync_once(&self, syncs: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _turn = self.syncing.lock();
+        self.check_healthy()?;
+        syncs().inspect_err(|error| {
+            // Then a file could not be opened, and no sync was tried.
+            if !error.is_out_of_descriptors() {
+                self.fail();
+            }
+        })
+    }
+
+    pub fn create(&self) -> Result<()> {
+        let mut exists = self.exists.lock();
+        if !*exists {
+            self.disk().create_directory(self.path()).at(self.path())?;
+            if let Some(topic) = self.location.topic {
+                self.claim_for(topic)?;
+            }
+            *exists = true;
+        }
+        Ok(())
+    }
+
+    fn claim_for(&self, topic: TopicId) -> Result<()> {
+        let path = self.path().join(TOPIC_FILE);
+        match read_topic_id(self.disk(), self.path())? {
+            Some(owner) if owner == topic => Ok(()),
+            Some(owner) => {
+                let cause = std::io::Error::other(format!("the folder belongs to topic {owner}"));
+                Err(StorageError::io(path, cause))
+            }
+            None => {
+                let text = format!("{TOPIC_FILE_PREFIX}{topic}");
+                let file = self.disk().create(&path).at(&path)?;
+                file.write_at(text.as_bytes(), &[], 0).at(&path)
+            }
+        }
+    }
+
+    /// Makes the names of the folder's files durable.
+    pub fn sync_names(&self) -> Result<()> {
+        self.disk().sync_directory(self.path()).at(self.path())
+    }
+
+    /// Makes the folder's own name and its topic id durable.
+    pub fn sync_identity(&self) -> Result<()> {
+        if self.location.topic.is_some() {
+            let path = self.path().join(TOPIC_FILE);
+            self.disk().open(&path).and_then(|file| file.sync()).at(&path)?;
+        }
+        self.disk().sync_directory(parent(self.path())).at(parent(self.path()))
+    }
+
+    pub fn remove(&self, kind: FileKind, offset: Offset) -> Result<()> {
+        let path = self.file(kind, offset);
+        match self.disk().remove_file(&path).at(&path) {
+            Err(error) if error.is_not_found() => Ok(()),
+            result => result,
+        }
+    }
+
+    /// The log file goes last, so that a crash leaves no index without it.
+    pub fn remove_segment(&self, base: Offset) -> Result<()> {
+        [FileKind::OffsetIndex, FileKind::TimeIndex, FileKind::Log]
+            .into_iter()
+            .try_for_each(|kind| self.remove(kind, base))
+    }
+}
+
+/// The topic that a folder belongs to. `None` if the folder does not say, legibly.
+pub(crate) fn read_topic_id(disk: &dyn Disk, folder: &Path) -> Result<Option<TopicId>> {
+    let path = folder.join(TOPIC_FILE);
+    let bytes = match read_whole(disk, &path, 4096).at(&path) {
+        Err(error) if error.is_not_found() => return Ok(None),
+        result => result?,
+    };
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text.strip_prefix(TOPIC_FILE_PREFIX).and_then(|id| id.trim_end().parse().ok()))
+}

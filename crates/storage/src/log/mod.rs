@@ -1,0 +1,194 @@
+//! An append-only sequence of batches, split into segments.
+
+mod copy;
+mod cut;
+mod durability;
+mod read;
+mod recovery;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use klamm_records::{Batch, Header};
+use klamm_types::{LeaderEpoch, Offset, Timestamp};
+use serde::{Deserialize, Serialize};
+
+pub use self::copy::Copied;
+use self::durability::Durability;
+pub use self::durability::{Checkpoint, Chores, Flush};
+pub use self::read::{Read, ReadLimit, Slice, TimeSearch, TimestampedOffset};
+pub use self::recovery::Repair;
+use crate::disk::Access;
+use crate::epochs::{EpochEnd, Epochs};
+use crate::error::{Result, StorageError};
+use crate::files::FileHandle;
+use crate::folder::{Folder, Location};
+use crate::producers::{Producers, SequenceError};
+use crate::segment::{Segment, SegmentLimits, Summary};
+
+/// Where a batch is in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Appended {
+    pub base: Offset,
+    /// Follows the batch's last record.
+    pub end: Offset,
+    pub max_timestamp: Timestamp,
+}
+
+impl Appended {
+    pub(crate) fn of(header: &Header) -> Self {
+        let (base, end) = (header.base_offset(), header.next_offset());
+        Self { base, end, max_timestamp: header.max_timestamp() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AppendError {
+    #[error(transparent)]
+    Sequence(#[from] SequenceError),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+pub struct Log {
+    folder: Arc<Folder>,
+    /// Oldest first. Each segment's base is the end of the one before.
+    closed: Vec<Segment>,
+    active: Segment,
+    epochs: Epochs,
+    producers: Producers,
+    limits: SegmentLimits,
+    durability: Durability,
+}
+
+impl Log {
+    /// An empty log, which costs no file until it is written. Nothing may be at `location` yet.
+    pub fn unwritten(location: Location, limits: SegmentLimits) -> Self {
+        Self::empty(Folder::new(location, false), Offset(0), limits)
+    }
+
+    fn empty(folder: Arc<Folder>, start: Offset, limits: SegmentLimits) -> Self {
+        Self {
+            active: Segment::new(&folder, Summary::empty(start), false),
+            folder,
+            closed: Vec::new(),
+            epochs: Epochs::default(),
+            producers: Producers::default(),
+            limits,
+            durability: Durability::new(start),
+        }
+    }
+
+    pub fn set_limits(&mut self, limits: SegmentLimits) {
+        self.limits = limits;
+    }
+
+    pub fn start(&self) -> Offset {
+        self.closed.first().unwrap_or(&self.active).summary.base
+    }
+
+    /// The offset that the next record gets.
+    pub fn end(&self) -> Offset {
+        self.active.summary.end
+    }
+
+    pub fn size(&self) -> u64 {
+        self.segments().map(|segment| segment.summary.size).sum()
+    }
+
+    /// The epoch of the last batch.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.last()
+    }
+
+    /// The epoch that wrote the record at `offset`, or the nearest record before it.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.epochs.at(offset)
+    }
+
+    /// The largest epoch in the log that is at most `epoch`, and where its records end.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> EpochEnd {
+        self.epochs.end_of(epoch, self.end())
+    }
+
+    pub fn expire_producers(&mut self, seen_before: Timestamp) {
+        self.producers.expire(seen_before);
+    }
+
+    /// The file to open, and hold, when an inline append says that it would block.
+    pub fn active_file(&self) -> Arc<FileHandle> {
+        self.active.files.log.clone()
+    }
+
+    /// Gives the batch the next offsets and writes it. A producer's retry is not written again,
+    /// and gets its first place back. After an error the log holds none of the batch.
+    pub fn append(
+        &mut self,
+        batch: &Batch<'_>,
+        epoch: LeaderEpoch,
+        now: Timestamp,
+        access: Access,
+    ) -> Result<Appended, AppendError> {
+        if let Some(stamp) = batch.header().producer()
+            && let Some(original) = self.producers.check(&stamp)?
+        {
+            return Ok(original);
+        }
+        let mut header = *batch.header();
+        header.stamp(self.end(), epoch);
+        if self.active.is_full(&header, &self.limits, now) {
+            self.roll();
+        }
+        self.write(header.as_bytes(), batch.body(), access)?;
+        self.note(&header, now);
+        Ok(Appended::of(&header))
+    }
+
+    /// Closes the active segment. The next one's file is created by its first write.
+    fn roll(&mut self) {
+        self.continue_in(Segment::new(&self.folder, Summary::empty(self.end()), false));
+    }
+
+    fn continue_in(&mut self, next: Segment) {
+        self.active.index_max_timestamp();
+        self.closed.push(std::mem::replace(&mut self.active, next));
+    }
+
+    fn write(&mut self, head: &[u8], body: &[u8], access: Access) -> Result<()> {
+        self.check_healthy()?;
+        let (handle, size) = (&self.active.files.log, self.active.summary.size);
+        let file = handle.open(access)?;
+        file.write_at(head, body, size).map_err(|cause| {
+            // Recovery would stop at the remains, and drop whatever was written after them.
+            if file.truncate(size).is_err() {
+                self.folder.fail();
+            }
+            handle.error(cause)
+        })
+    }
+
+    /// Accounts for a batch that now ends the active segment. Appends and recovery share this.
+    fn note(&mut self, header: &Header, now: Timestamp) {
+        self.active.note(header, &self.limits, now);
+        self.producers.note(header, now);
+        if let Some(epoch) = header.leader_epoch() {
+            self.epochs.note(epoch, header.base_offset());
+        }
+        self.durability.unchecked_bytes += header.size() as u64;
+    }
+
+    fn segments(&self) -> impl DoubleEndedIterator<Item = &Segment> {
+        self.closed.iter().chain([&self.active])
+    }
+
+    /// The segments that hold records at or after `offset`.
+    fn segments_from(&self, offset: Offset) -> impl Iterator<Item = &Segment> {
+        let first = self.closed.partition_point(|segment| segment.summary.end <= offset);
+        self.closed[first..]
+            .iter()
+            .chain([&self.active])
+            .filter(move |segment| segment.summary.size > 0 && segment.summary.end > offset)
+    }
+}

@@ -1,0 +1,154 @@
+//! Finding batches by offset and records by time.
+
+use std::ops::{ControlFlow, Range};
+
+use klamm_records::{Batch, DECOMPRESSED_BYTES_MAX};
+use klamm_types::{LeaderEpoch, Offset, Timestamp};
+
+use super::Log;
+use super::scan::{Located, Scanner};
+use crate::disk::Access;
+use crate::error::{Result, StorageError};
+use crate::files::FileRange;
+use crate::segment::Segment;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadLimit {
+    pub bytes: usize,
+    /// Returns the first batch even if it is larger, so that a reader always makes progress.
+    pub at_least_one_batch: bool,
+}
+
+/// Whole batches. The first may begin before the offset that was asked for.
+pub struct Slice {
+    /// `None` if not even one batch fits the limit.
+    pub range: Option<FileRange>,
+    /// Whether the limit or the segment's end cut the read short.
+    pub more: bool,
+}
+
+/// A read from one segment, to run without the log.
+pub struct Read {
+    segment: Segment,
+    offsets: Range<Offset>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimestampedOffset {
+    pub offset: Offset,
+    pub timestamp: Timestamp,
+    pub leader_epoch: Option<LeaderEpoch>,
+}
+
+/// A search by time, to run without the log and where it may block.
+pub struct TimeSearch {
+    /// The first segment that reaches `target`.
+    segment: Segment,
+    target: Timestamp,
+}
+
+impl Log {
+    /// `None` if there is no record in `offsets`, whose end must lie between two batches.
+    pub fn read(&self, offsets: Range<Offset>) -> Option<Read> {
+        let segment = self.segments_from(offsets.start).next().filter(|_| !offsets.is_empty())?;
+        Some(Read { segment: segment.clone(), offsets })
+    }
+
+    /// The bytes of a read, for callers that own the log and may block. Empty at the end.
+    pub fn read_bytes(&self, offsets: Range<Offset>, bytes_max: usize) -> Result<Vec<u8>> {
+        self.read(offsets).map_or(Ok(Vec::new()), |read| read.bytes(bytes_max))
+    }
+
+    /// Looks for the first record, in offset order, whose timestamp is at least `target`.
+    pub fn search(&self, target: Timestamp) -> Option<TimeSearch> {
+        let reaches = |segment: &&Segment| segment.summary.max_timestamp >= target;
+        let segment = self.segments_from(self.start()).find(reaches)?.clone();
+        Some(TimeSearch { segment, target })
+    }
+
+    pub fn max_timestamp(&self) -> Timestamp {
+        let timestamps = self.segments().map(|segment| segment.summary.max_timestamp);
+        timestamps.fold(Timestamp::NONE, Timestamp::max)
+    }
+}
+
+impl Read {
+    pub fn run(&self, limit: ReadLimit, access: Access) -> Result<Slice> {
+        let summary = &self.segment.summary;
+        let mut scanner = Scanner::new(&self.segment, access)?;
+        let Some(first) = scanner.seek(self.offsets.start)? else {
+            return Ok(Slice { range: None, more: false });
+        };
+        let stop = if self.offsets.end < summary.end {
+            scanner.seek(self.offsets.end)?.map_or(summary.size, |batch| batch.position)
+        } else {
+            summary.size
+        };
+        let allowed = first.position.saturating_add(limit.bytes as u64);
+        let end = if stop <= allowed {
+            stop
+        } else if first.end() <= allowed {
+            scanner.boundary(first.end(), allowed)?
+        } else if limit.at_least_one_batch {
+            first.end()
+        } else {
+            first.position
+        };
+        let range = (end > first.position).then(|| FileRange {
+            file: self.segment.files.log.clone(),
+            position: first.position,
+            length: (end - first.position) as usize,
+        });
+        Ok(Slice { range, more: end < stop || summary.end < self.offsets.end })
+    }
+
+    /// Blocks. At least one batch, and more as far as they fit in `bytes_max`.
+    pub fn bytes(&self, bytes_max: usize) -> Result<Vec<u8>> {
+        let limit = ReadLimit { bytes: bytes_max, at_least_one_batch: true };
+        let range = self.run(limit, Access::Blocking)?.range;
+        range.map_or(Ok(Vec::new()), |range| range.read(Access::Blocking))
+    }
+}
+
+impl TimeSearch {
+    pub fn run(&self) -> Result<Option<TimestampedOffset>> {
+        let Segment { summary, files } = &self.segment;
+        let earlier = files.times.floor(|entry| entry.timestamp < self.target, Access::Blocking)?;
+        let mut scanner = Scanner::new(&self.segment, Access::Blocking)?;
+        let mut position = 0;
+        // An entry that does not match the log is not believed.
+        if let Some(entry) = earlier
+            && let Some(batch) = scanner.seek(summary.base + entry.offset.into())?
+            && batch.header.max_timestamp() == entry.timestamp
+        {
+            position = batch.end();
+        }
+        let reaches = |batch: &Located| batch.header.max_timestamp() >= self.target;
+        while let Some(batch) = scanner.find(position, reaches)? {
+            if let Some(found) = self.search_records(&batch)? {
+                return Ok(Some(found));
+            }
+            position = batch.end();
+        }
+        Ok(None)
+    }
+
+    fn search_records(&self, located: &Located) -> Result<Option<TimestampedOffset>> {
+        let (file, position) = (&self.segment.files.log, located.position);
+        let range = FileRange { file: file.clone(), position, length: located.header.size() };
+        let bytes = range.read(Access::Blocking)?;
+        let leader_epoch = located.header.leader_epoch();
+        let search = |batch: Batch<'_>| {
+            batch.for_each_record(DECOMPRESSED_BYTES_MAX, |record| {
+                let (offset, timestamp) = (record.offset, record.timestamp);
+                if timestamp < self.target {
+                    return ControlFlow::Continue(());
+                }
+                ControlFlow::Break(TimestampedOffset { offset, timestamp, leader_epoch })
+            })
+        };
+        Batch::parse(&bytes)
+            .and_then(search)
+            .map_err(|problem| StorageError::damaged(file.path(), position, problem))
+    }
+}

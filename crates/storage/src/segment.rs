@@ -1,0 +1,179 @@
+//! One file of batches, with its indexes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use klamm_records::Header;
+use klamm_types::{Offset, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::files::FileHandle;
+use crate::folder::{FileKind, Folder};
+use crate::index::{Index, IndexEntry, OffsetEntry, TimeEntry};
+
+/// When a segment is closed, and how densely it is indexed.
+#[derive(Clone, Copy, Debug)]
+pub struct SegmentLimits {
+    pub bytes: u64,
+    pub age: Duration,
+    pub index_bytes: u64,
+    pub index_interval_bytes: u64,
+}
+
+impl Default for SegmentLimits {
+    /// Kafka's defaults.
+    fn default() -> Self {
+        Self {
+            bytes: 1 << 30,
+            age: Duration::from_secs(7 * 24 * 3600),
+            index_bytes: 10 << 20,
+            index_interval_bytes: 4096,
+        }
+    }
+}
+
+/// What is known of a segment without opening it. Checkpoints store this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub base: Offset,
+    /// Follows the last batch.
+    pub end: Offset,
+    pub size: u64,
+    pub max_timestamp: Timestamp,
+    /// The last offset of the first batch that reached `max_timestamp`.
+    offset_of_max_timestamp: Offset,
+    /// The time that the segment's age counts from.
+    born: Timestamp,
+    pub offset_entries: u32,
+    pub time_entries: u32,
+    indexed_position: u64,
+    indexed_timestamp: Timestamp,
+}
+
+impl Summary {
+    pub fn empty(base: Offset) -> Self {
+        Self {
+            base,
+            end: base,
+            size: 0,
+            max_timestamp: Timestamp::NONE,
+            offset_of_max_timestamp: base,
+            born: Timestamp::NONE,
+            offset_entries: 0,
+            time_entries: 0,
+            indexed_position: 0,
+            indexed_timestamp: Timestamp::NONE,
+        }
+    }
+
+    pub fn index_size(&self, kind: FileKind) -> u64 {
+        match kind {
+            FileKind::TimeIndex => u64::from(self.time_entries) * TimeEntry::SIZE,
+            _ => u64::from(self.offset_entries) * OffsetEntry::SIZE,
+        }
+    }
+
+    /// `None` where an index entry could not hold it.
+    fn relative(&self, offset: Offset) -> Option<u32> {
+        narrow(offset - self.base)
+    }
+}
+
+/// Kafka reads index fields as signed.
+fn narrow(number: impl TryInto<i32>) -> Option<u32> {
+    number.try_into().ok()?.try_into().ok()
+}
+
+/// As in Kafka, age goes by the records' own clock where they have one.
+fn time_of(header: &Header, now: Timestamp) -> Timestamp {
+    Timestamp::from_wire(header.max_timestamp().0).unwrap_or(now)
+}
+
+pub(crate) struct SegmentFiles {
+    pub log: Arc<FileHandle>,
+    pub offsets: Index<OffsetEntry>,
+    pub times: Index<TimeEntry>,
+}
+
+impl SegmentFiles {
+    pub fn wants_spill(&self) -> bool {
+        self.offsets.wants_spill()
+    }
+
+    pub fn spill(&self, closed: bool) -> Result<()> {
+        self.offsets.spill(closed)?;
+        self.times.spill(closed)
+    }
+}
+
+/// A clone is a snapshot: the bytes that its summary counts never change.
+#[derive(Clone)]
+pub(crate) struct Segment {
+    pub summary: Summary,
+    pub files: Arc<SegmentFiles>,
+}
+
+impl Segment {
+    /// Touches no file. Those that hold nothing which `summary` counts are created on first use,
+    /// except the log file where it `exists`.
+    pub fn new(folder: &Arc<Folder>, summary: Summary, exists: bool) -> Self {
+        let file = |kind, exists| FileHandle::new(folder, kind, summary.base, exists);
+        let Summary { offset_entries, time_entries, .. } = summary;
+        let files = SegmentFiles {
+            log: file(FileKind::Log, exists),
+            offsets: Index::new(file(FileKind::OffsetIndex, offset_entries > 0), offset_entries),
+            times: Index::new(file(FileKind::TimeIndex, time_entries > 0), time_entries),
+        };
+        Self { summary, files: Arc::new(files) }
+    }
+
+    /// Whether the batch belongs in a new segment.
+    pub fn is_full(&self, header: &Header, limits: &SegmentLimits, now: Timestamp) -> bool {
+        let summary = &self.summary;
+        summary.size > 0
+            && (summary.size + header.size() as u64 > limits.bytes
+                || time_of(header, now).since(summary.born) > limits.age
+                || summary.index_size(FileKind::OffsetIndex) + OffsetEntry::SIZE
+                    > limits.index_bytes
+                || summary.index_size(FileKind::TimeIndex) + TimeEntry::SIZE > limits.index_bytes
+                || summary.relative(header.last_offset()).is_none())
+    }
+
+    /// Accounts for a batch that now ends the file.
+    pub fn note(&mut self, header: &Header, limits: &SegmentLimits, now: Timestamp) {
+        let summary = &mut self.summary;
+        let position = summary.size;
+        if position == 0 {
+            summary.born = time_of(header, now);
+        }
+        summary.size += header.size() as u64;
+        summary.end = header.next_offset();
+        if header.max_timestamp() > summary.max_timestamp {
+            summary.max_timestamp = header.max_timestamp();
+            summary.offset_of_max_timestamp = header.last_offset();
+        }
+        if position - summary.indexed_position > limits.index_interval_bytes
+            && let Some(offset) = summary.relative(header.last_offset())
+            && let Some(narrow_position) = narrow(position)
+            && self.files.offsets.push(OffsetEntry { offset, position: narrow_position })
+        {
+            summary.offset_entries += 1;
+            summary.indexed_position = position;
+            self.index_max_timestamp();
+        }
+    }
+
+    /// Kafka's readers expect a closed segment's time index to end with its largest timestamp.
+    pub fn index_max_timestamp(&mut self) {
+        let summary = &mut self.summary;
+        let timestamp = summary.max_timestamp;
+        if timestamp > summary.indexed_timestamp
+            && let Some(offset) = summary.relative(summary.offset_of_max_timestamp)
+            && self.files.times.push(TimeEntry { timestamp, offset })
+        {
+            summary.time_entries += 1;
+            summary.indexed_timestamp = timestamp;
+        }
+    }
+}
