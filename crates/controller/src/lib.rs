@@ -1,1 +1,149 @@
-//! Pure decisions about the cluster.
+//! Pure decisions about the cluster: who is alive, where replicas go, and who leads.
+//!
+//! A [`Controller`] lives for one term of leadership and holds only soft state. It reads and
+//! writes a [`Draft`], whose records the quorum commits before any reply is released. It has no
+//! clock and no socket.
+
+mod brokers;
+mod elections;
+mod isr;
+mod liveness;
+mod partition;
+mod placement;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use fastrand::Rng;
+use klamm_config::Settings;
+use klamm_metadata::request::{Reply, Request};
+use klamm_metadata::{Cluster, FeatureLevel, Image, Record};
+use klamm_types::{ClusterId, NodeId, ProducerId};
+
+use crate::elections::Elections;
+use crate::liveness::Liveness;
+pub use crate::liveness::{Probe, ProbeResult, TICK_INTERVAL};
+pub use crate::topics::default_replication_factor;
+
+const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
+
+/// Records that are decided but not committed, and the image that they will give. Each decision
+/// sees those before it.
+pub struct Draft {
+    image: Image,
+    records: Vec<Record>,
+}
+
+impl Draft {
+    pub fn new(committed: Image) -> Self {
+        Self { image: committed, records: Vec::new() }
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    pub fn records(&self) -> &[Record] {
+        &self.records
+    }
+
+    /// They must be committed all together or not at all.
+    pub fn into_records(self) -> Vec<Record> {
+        self.records
+    }
+
+    fn emit(&mut self, record: Record) {
+        self.image.apply(&record).expect("decisions are made from the image");
+        self.records.push(record);
+    }
+}
+
+/// What a decision depends on, besides the metadata.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub now: Instant,
+    pub settings: &'a Settings,
+    /// The voters that are brokers too, registered or not.
+    pub broker_voters: &'a BTreeSet<NodeId>,
+}
+
+pub struct Controller {
+    liveness: Liveness,
+    elections: Elections,
+    /// When this controller saw the cluster's first broker register.
+    first_registration: Option<Instant>,
+    random: Rng,
+}
+
+impl Controller {
+    /// Begins a term. `draft` must hold everything that earlier terms committed. `cluster` names
+    /// the cluster if this is its first term.
+    pub fn take_over(draft: &mut Draft, cx: Context<'_>, cluster: &ClusterId, seed: u64) -> Self {
+        if draft.image().cluster().is_none() {
+            let feature_level = *FeatureLevel::SUPPORTED.end();
+            draft.emit(Record::Cluster(Cluster { id: cluster.clone(), feature_level }));
+        }
+        partition::apply_min_isr_settings(draft, cx.settings);
+        Self {
+            liveness: Liveness::new(draft.image(), cx.now),
+            elections: Elections::new(cx.now),
+            first_registration: None,
+            random: Rng::with_seed(seed),
+        }
+    }
+
+    pub fn decide(&mut self, draft: &mut Draft, cx: Context<'_>, request: Request) -> Reply {
+        match request {
+            Request::Register(request) => Reply::Register(self.register(draft, cx, request)),
+            Request::Heartbeat(request) => Reply::Heartbeat(self.heartbeat(draft, cx, request)),
+            Request::AlterIsr(request) => Reply::AlterIsr(isr::alter(draft, request)),
+            Request::ReportLogs(request) => {
+                Reply::ReportLogs(self.elections.take_reports(draft, cx, request))
+            }
+            Request::AllocateProducerIds(_) => {
+                let first = draft.image().next_producer_id();
+                let next = ProducerId(first.0.saturating_add(PRODUCER_IDS_PER_BLOCK));
+                draft.emit(Record::NextProducerId(next));
+                Reply::AllocateProducerIds(first..next)
+            }
+            Request::CreateTopics(request) => {
+                Reply::CreateTopics(self.create_topics(draft, cx, request))
+            }
+            Request::DeleteTopics(request) => Reply::DeleteTopics(topics::delete(draft, request)),
+            Request::CreatePartitions(request) => {
+                Reply::CreatePartitions(self.create_partitions(draft, cx, request))
+            }
+            Request::ElectLeaders(request) => {
+                Reply::ElectLeaders(self.elections.elect_on_request(draft, request))
+            }
+        }
+    }
+
+    /// Acts on the passing of time. Call it every [`TICK_INTERVAL`], after the requests that are
+    /// waiting. Each probe that it hands back must be tried and its result reported.
+    pub fn tick(&mut self, draft: &mut Draft, cx: Context<'_>) -> Vec<Probe> {
+        let (dead, probes) = self.liveness.check(draft.image(), cx);
+        self.fence_dead(draft, cx, &dead);
+        self.forget_seen_deletions(draft);
+        self.elections.restore_preferred_leaders(draft, cx);
+        probes
+    }
+
+    pub fn probed(&mut self, probe: &Probe, result: ProbeResult) {
+        self.liveness.probed(probe, result);
+    }
+
+    /// The connection that carried this broker's heartbeats has closed.
+    pub fn link_closed(&mut self, broker: NodeId) {
+        self.liveness.link_closed(broker);
+    }
+
+    /// Counts a broker's silence from before this term. For the node that led the quorum last,
+    /// whose silence is what ended its term.
+    pub fn presume_silent(&mut self, broker: NodeId, since: Instant) {
+        self.liveness.presume_silent(broker, since);
+    }
+}

@@ -1,1 +1,20 @@
-//! Metadata records, the image that they build, and requests to the controller.
+//! Metadata records, the immutable image that they build, and requests to the controller.
+//!
+//! These types are stored and sent in postcard, which is positional. So a field is never added,
+//! removed or moved: a new shape is a new enum variant at the end, written only once the
+//! cluster's [`FeatureLevel`] allows it. A node that meets a variant it does not know stops.
+
+mod cluster;
+mod delta;
+mod image;
+mod record;
+pub mod request;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+pub use cluster::{Broker, BrokerState, Cluster, FeatureLevel, Registration};
+pub use delta::{EntityKey, TopicChange};
+pub use image::{Image, ImpossibleRecord, Load, Revision};
+pub use record::Record;
+pub use topic::{Assignment, DeletedTopic, PartitionState, Topic, TopicSettings};

@@ -1,0 +1,117 @@
+//! Registration, heartbeats and fencing.
+
+use std::sync::Arc;
+
+use klamm_metadata::request::{BrokerRef, Heartbeat, Outcome, Reason, Register, Wish};
+use klamm_metadata::{Broker, BrokerState, Image, Record, Revision};
+use klamm_types::{BrokerEpoch, NodeId};
+
+use crate::{Context, Controller, Draft, partition};
+
+/// The broker, if that registration is its current one.
+pub(crate) fn current(image: &Image, broker: BrokerRef) -> Outcome<&Broker> {
+    image.broker(broker.id).filter(|known| known.epoch == broker.epoch).ok_or_else(|| {
+        let BrokerRef { id, epoch } = broker;
+        Reason::StaleBrokerEpoch.because(format!("registration {epoch} of node {id} was replaced"))
+    })
+}
+
+impl Controller {
+    pub(crate) fn register(
+        &mut self,
+        draft: &mut Draft,
+        cx: Context<'_>,
+        request: Register,
+    ) -> Outcome<BrokerEpoch> {
+        check_belongs(draft.image(), &request)?;
+        let Register { registration, clean_stop, .. } = request;
+        let id = registration.id;
+        let (mut epoch, mut has_its_data) = (BrokerEpoch(0), true);
+        if let Some(known) = draft.image().broker(id) {
+            if known.registration.incarnation == registration.incarnation {
+                return Ok(known.epoch);
+            }
+            let old_directories = &known.registration.directories;
+            let is_there = |directory| registration.directories.contains(directory);
+            // Holding the lock of one of its directories proves that the old process has ended.
+            if !known.is_fenced() && !old_directories.iter().any(is_there) {
+                let message = format!("another process is running as node {id}");
+                return Err(Reason::DuplicateBroker.because(message));
+            }
+            epoch = known.epoch.next();
+            has_its_data = clean_stop == Some(known.epoch) && old_directories.iter().all(is_there);
+            if !has_its_data {
+                self.elections.note_failure(id, cx.now);
+            }
+        }
+        if draft.image().brokers().next().is_none() {
+            self.first_registration = Some(cx.now);
+        }
+        let broker = Broker { registration, epoch, state: BrokerState::Fenced };
+        draft.emit(Record::Broker(Arc::new(broker)));
+        self.liveness.heard(id, Revision(0), cx.now);
+        partition::review_replicas_of(draft, &[id], (!has_its_data).then_some(id));
+        Ok(epoch)
+    }
+
+    pub(crate) fn heartbeat(
+        &mut self,
+        draft: &mut Draft,
+        cx: Context<'_>,
+        heartbeat: Heartbeat,
+    ) -> Outcome<()> {
+        let broker = current(draft.image(), heartbeat.broker)?;
+        let id = broker.id();
+        self.liveness.heard(id, heartbeat.applied, cx.now);
+        let state = match (heartbeat.wish, broker.state) {
+            (Wish::Serve, _) => BrokerState::Active,
+            (Wish::Yield, BrokerState::Active | BrokerState::Yielding) => BrokerState::Yielding,
+            (Wish::Yield, BrokerState::Fenced) | (Wish::Stop, _) => BrokerState::Fenced,
+        };
+        if state != broker.state {
+            if state == BrokerState::Active {
+                self.elections.note_return(id, cx.now);
+            }
+            set_state(draft, &[id], state);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn fence_dead(&mut self, draft: &mut Draft, cx: Context<'_>, dead: &[NodeId]) {
+        if !dead.is_empty() {
+            dead.iter().for_each(|&id| self.elections.note_failure(id, cx.now));
+            set_state(draft, dead, BrokerState::Fenced);
+        }
+    }
+
+    pub(crate) fn forget_seen_deletions(&self, draft: &mut Draft) {
+        for (&id, deleted) in &draft.image().deleted_topics().clone() {
+            if deleted.holders.iter().all(|&holder| self.liveness.applied(holder) > deleted.after) {
+                draft.emit(Record::DeletionForgotten(id));
+            }
+        }
+    }
+}
+
+fn check_belongs(image: &Image, request: &Register) -> Outcome<()> {
+    let cluster = image.cluster().ok_or(Reason::NotYet.because("the cluster has not formed"))?;
+    if let Some(theirs) = request.cluster.as_ref().filter(|&theirs| *theirs != cluster.id) {
+        let message = format!("this node belongs to cluster {theirs}, not to {}", cluster.id);
+        return Err(Reason::OtherCluster.because(message));
+    }
+    if !request.registration.feature_levels.contains(&cluster.feature_level) {
+        let message = format!("this build cannot run at feature level {}", cluster.feature_level);
+        return Err(Reason::UnsupportedFeatureLevel.because(message));
+    }
+    Ok(())
+}
+
+/// All brokers change first, so that none of them is elected in another's place.
+fn set_state(draft: &mut Draft, ids: &[NodeId], state: BrokerState) {
+    for &id in ids {
+        if let Some(broker) = draft.image().broker(id) {
+            draft.emit(Record::Broker(Arc::new(Broker { state, ..broker.clone() })));
+        }
+    }
+    partition::review_replicas_of(draft, ids, None);
+}

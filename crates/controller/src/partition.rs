@@ -1,0 +1,162 @@
+//! The rules by which a partition's leader, ISR and eligible replicas change (KIP-966).
+//!
+//! Nothing is committed while the ISR is below its minimum. So a replica that leaves at that point
+//! misses no commit, and stays eligible to lead. One that may have lost data is only "last
+//! eligible": among those, the longest log is the best that is left.
+
+use std::sync::Arc;
+
+use klamm_config::{Settings, default_min_insync_replicas};
+use klamm_metadata::{Assignment, Image, PartitionState, Record, TopicSettings};
+use klamm_types::{NodeId, PartitionId};
+
+use crate::Draft;
+
+/// A partition's next state, in the making.
+pub(crate) struct Change {
+    id: PartitionId,
+    before: Arc<PartitionState>,
+    state: PartitionState,
+}
+
+impl Change {
+    pub fn of(id: PartitionId, state: &Arc<PartitionState>) -> Self {
+        Self { id, before: state.clone(), state: (**state).clone() }
+    }
+
+    /// Makes the ISR those replicas for which `is_member` holds.
+    pub fn set_isr(&mut self, is_member: impl Fn(&PartitionState, NodeId) -> bool) {
+        let state = &self.state;
+        let select = |wanted: &dyn Fn(NodeId) -> bool| -> Vec<NodeId> {
+            state.assignment.candidates().filter(|&replica| wanted(replica)).collect()
+        };
+        let isr = select(&|replica| is_member(state, replica));
+        let (mut eligible, mut last_eligible) = (Vec::new(), Vec::new());
+        if isr.len() < state.min_isr {
+            let is_complete =
+                |replica| state.isr.contains(&replica) || state.eligible.contains(&replica);
+            eligible = select(&|replica| is_complete(replica) && !isr.contains(&replica));
+            last_eligible = select(&|replica| {
+                state.last_eligible.contains(&replica) && !isr.contains(&replica)
+            });
+        }
+        let state = &mut self.state;
+        state.leader = state.leader.filter(|leader| isr.contains(leader));
+        (state.isr, state.eligible, state.last_eligible) = (isr, eligible, last_eligible);
+    }
+
+    /// For a replica outside the ISR that may have lost committed records.
+    pub fn distrust(&mut self, replica: NodeId) {
+        if self.state.eligible.contains(&replica) {
+            self.state.eligible.retain(|&other| other != replica);
+            self.state.last_eligible.push(replica);
+        }
+    }
+
+    /// The replica must be in sync or eligible.
+    pub fn elect(&mut self, leader: NodeId) {
+        self.set_isr(|state, replica| replica == leader || state.isr.contains(&replica));
+        self.state.leader = Some(leader);
+    }
+
+    /// Declares this replica's log to be the truth. The others will cut theirs to match.
+    pub fn restart_from(&mut self, leader: NodeId) {
+        let state = &mut self.state;
+        (state.leader, state.isr) = (Some(leader), vec![leader]);
+        state.eligible.clear();
+        state.last_eligible.clear();
+    }
+
+    /// Brings the partition in line with the states of its brokers, without risking data.
+    pub fn review(&mut self, image: &Image) {
+        self.set_isr(|state, replica| state.isr.contains(&replica) && !image.is_fenced(replica));
+        let state = &self.state;
+        let is_active = |replica: &NodeId| image.is_active(*replica);
+        let leader = (state.leader.filter(is_active))
+            .or(state.isr.iter().copied().find(is_active))
+            // A yielding broker is better than none.
+            .or(state.leader)
+            .or(state.isr.first().copied())
+            .or(state.eligible.iter().copied().find(is_active));
+        if let Some(leader) = leader {
+            self.elect(leader);
+            self.set_isr(|state, replica| {
+                replica == leader || (state.isr.contains(&replica) && is_active(&replica))
+            });
+        } else if let ([], &[only]) = (&state.eligible[..], &state.last_eligible[..])
+            && is_active(&only)
+        {
+            // There is no other log to compare with.
+            self.restart_from(only);
+        }
+    }
+
+    /// Whether anything changed.
+    pub fn emit_if_changed(self, draft: &mut Draft) -> bool {
+        let changed = self.state != *self.before;
+        if changed {
+            self.emit(draft);
+        }
+        changed
+    }
+
+    pub fn emit(mut self, draft: &mut Draft) {
+        self.state.epoch = self.before.epoch.next();
+        if self.state.leader != self.before.leader {
+            self.state.leader_epoch = self.before.leader_epoch.next();
+        }
+        draft.emit(Record::Partition(self.id, Arc::new(self.state)));
+    }
+}
+
+/// Reviews every partition that has a replica on one of `brokers`.
+pub(crate) fn review_replicas_of(
+    draft: &mut Draft,
+    brokers: &[NodeId],
+    distrusted: Option<NodeId>,
+) {
+    let image = draft.image().clone();
+    for (id, state) in image.partitions() {
+        if state.replicas().iter().any(|replica| brokers.contains(replica)) {
+            let mut change = Change::of(id, state);
+            if let Some(replica) = distrusted {
+                change.set_isr(|state, other| other != replica && state.isr.contains(&other));
+                change.distrust(replica);
+            }
+            change.review(&image);
+            change.emit_if_changed(draft);
+        }
+    }
+}
+
+/// `min.insync.replicas` as it applies to the partitions of one topic.
+#[derive(Clone, Copy)]
+pub(crate) struct MinIsr(Option<usize>);
+
+impl MinIsr {
+    pub fn of(topic: &TopicSettings, settings: &Settings) -> Self {
+        Self(settings.log_settings(topic).min_insync_replicas)
+    }
+
+    pub fn for_assignment(self, assignment: &Assignment) -> usize {
+        let replicas = assignment.replication_factor();
+        self.0.unwrap_or(default_min_insync_replicas(replicas)).min(replicas).max(1)
+    }
+}
+
+/// A controller may start with other settings than the last one had.
+pub(crate) fn apply_min_isr_settings(draft: &mut Draft, settings: &Settings) {
+    let image = draft.image().clone();
+    for topic in image.topics() {
+        let setting = MinIsr::of(&topic.settings, settings);
+        for (&index, state) in &topic.partitions {
+            let min_isr = setting.for_assignment(&state.assignment);
+            if min_isr != state.min_isr {
+                let mut change = Change::of(topic.partition_id(index), state);
+                change.state.min_isr = min_isr;
+                change.review(&image);
+                change.emit(draft);
+            }
+        }
+    }
+}

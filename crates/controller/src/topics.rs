@@ -1,0 +1,283 @@
+//! Creating and deleting topics, and adding partitions.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use klamm_config::{check_topic_setting, check_topic_settings};
+use klamm_metadata::request::{
+    CreatePartitions, CreateTopics, CreatedTopic, DeleteTopics, Layout, NewPartitions, NewTopic,
+    Outcome, Reason, TopicRef,
+};
+use klamm_metadata::{Assignment, DeletedTopic, Image, PartitionState, Record, Topic};
+use klamm_types::{NodeId, PartitionId, PartitionIndex, TopicId, TopicName};
+
+use crate::partition::MinIsr;
+use crate::placement::Placer;
+use crate::{Context, Controller, Draft};
+
+/// Bounds one request's records, which are committed as one entry.
+const NEW_PARTITIONS_MAX: usize = 100_000;
+/// A partition's folder is named after the topic and its number.
+const FOLDER_NAME_BYTES_MAX: usize = 255;
+const DEFAULT_REPLICAS_MAX: usize = 3;
+/// Where no voter is a broker, nothing says how many brokers are about to start.
+const WAIT_FOR_BROKERS: Duration = Duration::from_secs(5);
+/// Kafka keeps its own metadata under this name.
+const RESERVED_NAME: &str = "__cluster_metadata";
+
+/// The smaller of three and the cluster's size. Brokers that are down count, so that an outage
+/// never leaves a new topic with fewer copies.
+pub fn default_replication_factor(image: &Image, broker_voters: &BTreeSet<NodeId>) -> i16 {
+    let unregistered = broker_voters.iter().filter(|&&voter| image.broker(voter).is_none());
+    (image.brokers().count() + unregistered.count()).clamp(1, DEFAULT_REPLICAS_MAX) as i16
+}
+
+impl Controller {
+    pub(crate) fn create_topics(
+        &mut self,
+        draft: &mut Draft,
+        cx: Context<'_>,
+        request: CreateTopics,
+    ) -> Vec<Outcome<CreatedTopic>> {
+        let mut rehearsal = Draft::new(draft.image().clone());
+        let draft = if request.validate_only { &mut rehearsal } else { draft };
+        let mut allowance = NEW_PARTITIONS_MAX;
+        let topics = request.topics.into_iter();
+        topics.map(|topic| self.create_topic(draft, cx, topic, &mut allowance)).collect()
+    }
+
+    fn create_topic(
+        &mut self,
+        draft: &mut Draft,
+        cx: Context<'_>,
+        topic: NewTopic,
+        allowance: &mut usize,
+    ) -> Outcome<CreatedTopic> {
+        let NewTopic { id, name, layout, settings } = topic;
+        let image = draft.image();
+        if let Some(created_before) = image.topic(id).filter(|topic| topic.name == name) {
+            return Ok(shape_of(created_before));
+        }
+        check_name_is_free(image, id, &name)?;
+        (settings.iter().try_for_each(|(key, value)| check_topic_setting(key, value)))
+            .and_then(|()| check_topic_settings(&settings))
+            .map_err(|error| Reason::InvalidSetting.because(error.to_string()))?;
+
+        let assignments = match layout {
+            Layout::Explicit(assignments) => {
+                reserve(&name, 0, assignments.len(), allowance)?;
+                check_assignments(image, &assignments, assignments[0].len())?;
+                assignments
+            }
+            Layout::Counts { partitions, replication_factor } => {
+                let replicas = match replication_factor.or(cx.settings.topics.replication_factor) {
+                    Some(replicas) => replicas,
+                    None => self.size_dependent_replicas(image, cx)?,
+                };
+                let replicas = usize::try_from(replicas)
+                    .ok()
+                    .filter(|&n| n > 0)
+                    .ok_or(Reason::InvalidReplicationFactor.because(
+                        "The replication factor must be positive, or -1 for the default.",
+                    ))?;
+                let count = partitions.unwrap_or(cx.settings.topics.partitions);
+                let count = usize::try_from(count).unwrap_or(0);
+                reserve(&name, 0, count, allowance)?;
+                self.place(image, None, count, replicas)?
+            }
+        };
+        let min_isr = MinIsr::of(&settings, cx.settings);
+        let shape = CreatedTopic {
+            partitions: assignments.len() as i32,
+            replication_factor: assignments[0].len() as i16,
+        };
+        draft.emit(Record::Topic { id, name, settings: Arc::new(settings) });
+        add_partitions(draft, id, 0, assignments, min_isr);
+        Ok(shape)
+    }
+
+    fn size_dependent_replicas(&self, image: &Image, cx: Context<'_>) -> Outcome<i16> {
+        let replicas = default_replication_factor(image, cx.broker_voters);
+        let is_young = self.first_registration.is_some_and(|at| cx.now - at < WAIT_FOR_BROKERS);
+        let expects_more =
+            cx.broker_voters.is_empty() && (replicas as usize) < DEFAULT_REPLICAS_MAX;
+        let is_starting = |&voter: &NodeId| image.is_fenced(voter);
+        if is_young && (expects_more || cx.broker_voters.iter().any(is_starting)) {
+            return Err(Reason::NotYet.because("The cluster is waiting for its first brokers."));
+        }
+        Ok(replicas)
+    }
+
+    pub(crate) fn create_partitions(
+        &mut self,
+        draft: &mut Draft,
+        cx: Context<'_>,
+        request: CreatePartitions,
+    ) -> Vec<Outcome<()>> {
+        let mut rehearsal = Draft::new(draft.image().clone());
+        let draft = if request.validate_only { &mut rehearsal } else { draft };
+        let mut allowance = NEW_PARTITIONS_MAX;
+        let topics = request.topics.into_iter();
+        topics.map(|topic| self.grow_topic(draft, cx, topic, &mut allowance)).collect()
+    }
+
+    fn grow_topic(
+        &mut self,
+        draft: &mut Draft,
+        cx: Context<'_>,
+        request: NewPartitions,
+        allowance: &mut usize,
+    ) -> Outcome<()> {
+        let image = draft.image();
+        let topic = find_by_name(image, &request.topic)?;
+        let present = topic.partitions.len();
+        let count = usize::try_from(request.count).unwrap_or(0).saturating_sub(present);
+        if count == 0 {
+            let message = format!("The topic has {present} partitions already, and cannot shrink.");
+            return Err(Reason::InvalidPartitions.because(message));
+        }
+        reserve(&topic.name, present, count, allowance)?;
+        let replicas = shape_of(topic).replication_factor as usize;
+        let assignments = match request.assignments {
+            None => self.place(image, Some(topic), count, replicas)?,
+            Some(assignments) if assignments.len() == count => {
+                check_assignments(image, &assignments, replicas)?;
+                assignments
+            }
+            Some(assignments) => {
+                let given = assignments.len();
+                let message = format!("{count} partitions are new, but {given} are assigned.");
+                return Err(Reason::InvalidAssignment.because(message));
+            }
+        };
+        let (id, min_isr) = (topic.id, MinIsr::of(&topic.settings, cx.settings));
+        add_partitions(draft, id, present as i32, assignments, min_isr);
+        Ok(())
+    }
+
+    fn place(
+        &mut self,
+        image: &Image,
+        topic: Option<&Topic>,
+        count: usize,
+        replicas: usize,
+    ) -> Outcome<Vec<Vec<NodeId>>> {
+        let mut placer = Placer::new(image, topic);
+        if replicas > placer.brokers() {
+            let alive = placer.brokers();
+            let message = format!(
+                "A replication factor of {replicas} needs more than {alive} live broker(s)."
+            );
+            return Err(Reason::InvalidReplicationFactor.because(message));
+        }
+        Ok((0..count).map(|_| placer.place(replicas, &mut self.random)).collect())
+    }
+}
+
+pub(crate) fn delete(
+    draft: &mut Draft,
+    request: DeleteTopics,
+) -> Vec<Outcome<(TopicId, TopicName)>> {
+    let delete_one = |target| {
+        let image = draft.image();
+        let topic = match target {
+            TopicRef::Name(name) => find_by_name(image, &name)?,
+            TopicRef::Id(id) => {
+                image.topic(id).ok_or(Reason::UnknownTopicId.because("No topic has this id."))?
+            }
+        };
+        let holders: BTreeSet<_> = topic.partitions.values().flat_map(|p| p.replicas()).collect();
+        let holders = holders.into_iter().copied().collect();
+        let (id, name, after) = (topic.id, topic.name.clone(), image.revision());
+        draft.emit(Record::TopicDeleted(id, DeletedTopic { after, holders }));
+        Ok((id, name))
+    };
+    request.topics.into_iter().map(delete_one).collect()
+}
+
+fn find_by_name<'a>(image: &'a Image, name: &str) -> Outcome<&'a Topic> {
+    image.topic_named(name).ok_or_else(|| Reason::UnknownTopic.because("No topic has this name."))
+}
+
+fn shape_of(topic: &Topic) -> CreatedTopic {
+    let first = topic.partitions.values().next();
+    CreatedTopic {
+        partitions: topic.partitions.len() as i32,
+        replication_factor: first.map_or(1, |state| state.assignment.replication_factor() as i16),
+    }
+}
+
+fn check_name_is_free(image: &Image, id: TopicId, name: &TopicName) -> Outcome<()> {
+    match image.topic_colliding_with(name) {
+        Some(other) if other == name => {
+            Err(Reason::TopicExists.because(format!("Topic '{name}' already exists.")))
+        }
+        Some(other) => Err(Reason::InvalidTopicName
+            .because(format!("Topic '{name}' collides with '{other}': '.' and '_' count alike."))),
+        None if name.as_str() == RESERVED_NAME => {
+            Err(Reason::InvalidRequest.because(format!("The name '{name}' is reserved.")))
+        }
+        None if image.topic(id).is_some() || image.deleted_topics().contains_key(&id) => {
+            Err(Reason::InvalidRequest.because("The topic id has been used before."))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Checks that `count` partitions can be added to the `present` ones.
+fn reserve(name: &TopicName, present: usize, count: usize, allowance: &mut usize) -> Outcome<()> {
+    if count == 0 {
+        let message = "The number of partitions must be positive, or -1 for the default.";
+        return Err(Reason::InvalidPartitions.because(message));
+    }
+    *allowance = allowance.checked_sub(count).ok_or_else(|| {
+        let message = format!("One request can create at most {NEW_PARTITIONS_MAX} partitions.");
+        Reason::TooManyPartitions.because(message)
+    })?;
+    if format!("{name}-{}", present + count - 1).len() > FOLDER_NAME_BYTES_MAX {
+        let message = "The topic's name is too long for so many partitions.";
+        return Err(Reason::InvalidPartitions.because(message));
+    }
+    Ok(())
+}
+
+fn check_assignments(image: &Image, assignments: &[Vec<NodeId>], replicas: usize) -> Outcome<()> {
+    let problem = |brokers: &Vec<NodeId>| {
+        if brokers.is_empty() || brokers.len() != replicas {
+            Some("Every partition needs the same number of replicas, and at least one.".into())
+        } else if let Some(unknown) = brokers.iter().find(|&&id| image.broker(id).is_none()) {
+            Some(format!("Broker {unknown} is not registered."))
+        } else if brokers.iter().collect::<BTreeSet<_>>().len() < brokers.len() {
+            Some("A partition is assigned to the same broker twice.".into())
+        } else if !brokers.iter().any(|&id| image.is_active(id)) {
+            Some("None of a partition's brokers is alive.".into())
+        } else {
+            None
+        }
+    };
+    let problem: Option<String> = assignments.iter().find_map(problem);
+    problem.map_or(Ok(()), |message| Err(Reason::InvalidAssignment.because(message)))
+}
+
+fn add_partitions(
+    draft: &mut Draft,
+    topic: TopicId,
+    first: i32,
+    assignments: Vec<Vec<NodeId>>,
+    min_isr: MinIsr,
+) {
+    for (index, replicas) in (first..).map(PartitionIndex).zip(assignments) {
+        let isr: Vec<_> =
+            replicas.iter().copied().filter(|&id| draft.image().is_active(id)).collect();
+        let assignment = Assignment::of(replicas);
+        let state = PartitionState {
+            leader: isr.first().copied(),
+            isr,
+            min_isr: min_isr.for_assignment(&assignment),
+            assignment,
+            ..PartitionState::default()
+        };
+        draft.emit(Record::Partition(PartitionId { topic, index }, Arc::new(state)));
+    }
+}

@@ -1,0 +1,87 @@
+//! The cluster and its brokers.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use klamm_types::{
+    BrokerEpoch, ClusterId, DirectoryId, Endpoint, HostPort, IncarnationId, ListenerName, NodeId,
+};
+use serde::{Deserialize, Serialize};
+
+/// Which formats the cluster's nodes may write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FeatureLevel(pub u16);
+
+impl FeatureLevel {
+    /// The levels that this build can run at. A new cluster starts at the last.
+    pub const SUPPORTED: RangeInclusive<Self> = Self(1)..=Self(1);
+}
+
+impl fmt::Display for FeatureLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cluster {
+    pub id: ClusterId,
+    pub feature_level: FeatureLevel,
+}
+
+/// What a broker's process says about itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registration {
+    pub id: NodeId,
+    pub incarnation: IncarnationId,
+    /// As advertised.
+    pub endpoints: Vec<Endpoint>,
+    /// The listener that other nodes use.
+    pub peer_listener: ListenerName,
+    pub rack: Option<String>,
+    pub directories: Vec<DirectoryId>,
+    pub feature_levels: RangeInclusive<FeatureLevel>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BrokerState {
+    /// Not ready yet, stopped or presumed dead. It leads nothing and is in no ISR.
+    Fenced,
+    Active,
+    /// Stopping or stalled. It keeps only the partitions that nobody else can lead.
+    Yielding,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Broker {
+    pub registration: Registration,
+    pub epoch: BrokerEpoch,
+    pub state: BrokerState,
+}
+
+impl Broker {
+    pub fn id(&self) -> NodeId {
+        self.registration.id
+    }
+
+    pub fn rack(&self) -> Option<&str> {
+        self.registration.rack.as_deref()
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.state == BrokerState::Fenced
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.state == BrokerState::Active
+    }
+
+    pub fn address(&self, listener: &ListenerName) -> Option<&HostPort> {
+        let mut endpoints = self.registration.endpoints.iter();
+        endpoints.find(|endpoint| endpoint.listener == *listener).map(|endpoint| &endpoint.address)
+    }
+
+    pub fn peer_address(&self) -> Option<&HostPort> {
+        self.address(&self.registration.peer_listener)
+    }
+}

@@ -1,0 +1,125 @@
+//! What differs between two images. The cost follows the difference, since the maps of two
+//! related images share all else.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+use klamm_types::{NodeId, PartitionId, PartitionIndex, TopicId};
+
+use crate::{Image, PartitionState, Record, Topic};
+
+/// A topic that was created, changed or deleted.
+pub struct TopicChange<'a> {
+    pub id: TopicId,
+    pub old: Option<&'a Topic>,
+    pub new: Option<&'a Topic>,
+}
+
+impl<'a> TopicChange<'a> {
+    pub fn settings_changed(&self) -> bool {
+        self.old.map(|topic| &topic.settings) != self.new.map(|topic| &topic.settings)
+    }
+
+    /// The partitions that differ, each with its new state.
+    pub fn partitions(&self) -> Vec<(PartitionIndex, Option<&'a Arc<PartitionState>>)> {
+        match (self.old, self.new) {
+            (Some(old), Some(new)) => {
+                changes(&old.partitions, &new.partitions).map(|(&at, _, new)| (at, new)).collect()
+            }
+            (None, Some(new)) => new.partitions.iter().map(|(&at, new)| (at, Some(new))).collect(),
+            (Some(old), None) => old.partitions.keys().map(|&at| (at, None)).collect(),
+            (None, None) => Vec::new(),
+        }
+    }
+}
+
+fn changes<'a, K: Ord, V: PartialEq>(
+    old: &'a OrdMap<K, V>,
+    new: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+    old.diff(new).map(|item| match item {
+        DiffItem::Add(key, new) => (key, None, Some(new)),
+        DiffItem::Update { old: (key, old), new: (_, new) } => (key, Some(old), Some(new)),
+        DiffItem::Remove(key, old) => (key, Some(old), None),
+    })
+}
+
+/// Names what a record describes. Sorted by their bytes, keys give an order that
+/// [`Image::restore`] accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntityKey {
+    Cluster,
+    NextProducerId,
+    Broker(NodeId),
+    Topic(TopicId),
+    Partition(PartitionId),
+    Deleted(TopicId),
+}
+
+impl EntityKey {
+    pub fn to_bytes(self) -> Vec<u8> {
+        match self {
+            Self::Cluster => vec![0],
+            Self::NextProducerId => vec![1],
+            Self::Broker(id) => [&[2][..], &id.0.to_be_bytes()].concat(),
+            Self::Topic(id) => [&[3][..], &id.0].concat(),
+            Self::Partition(id) => [&[3][..], &id.topic.0, &id.index.0.to_be_bytes()].concat(),
+            Self::Deleted(id) => [&[4][..], &id.0].concat(),
+        }
+    }
+}
+
+impl Image {
+    pub fn topic_changes_since<'a>(
+        &'a self,
+        old: &'a Self,
+    ) -> impl Iterator<Item = TopicChange<'a>> {
+        changes(&old.topics, &self.topics).map(|(&id, old, new)| TopicChange {
+            id,
+            old: old.map(|topic| &**topic),
+            new: new.map(|topic| &**topic),
+        })
+    }
+
+    /// Each entity that differs, with the record that now describes it, or `None` if it is gone.
+    pub fn entity_changes_since(&self, old: &Self) -> Vec<(EntityKey, Option<Record>)> {
+        let mut all = Vec::new();
+        if self.cluster != old.cluster {
+            all.push((EntityKey::Cluster, self.cluster.clone().map(Record::Cluster)));
+        }
+        if self.next_producer_id != old.next_producer_id {
+            let record = Record::NextProducerId(self.next_producer_id);
+            all.push((EntityKey::NextProducerId, Some(record)));
+        }
+        for (&id, _, broker) in changes(&old.brokers, &self.brokers) {
+            all.push((EntityKey::Broker(id), broker.cloned().map(Record::Broker)));
+        }
+        for change in self.topic_changes_since(old) {
+            if change.settings_changed() {
+                let record = change.new.map(|Topic { id, name, settings, .. }| Record::Topic {
+                    id: *id,
+                    name: name.clone(),
+                    settings: settings.clone(),
+                });
+                all.push((EntityKey::Topic(change.id), record));
+            }
+            for (index, state) in change.partitions() {
+                let id = PartitionId { topic: change.id, index };
+                let record = state.map(|state| Record::Partition(id, state.clone()));
+                all.push((EntityKey::Partition(id), record));
+            }
+        }
+        for (&id, _, deleted) in changes(&old.deleted, &self.deleted) {
+            let record = deleted.map(|deleted| Record::TopicDeleted(id, deleted.clone()));
+            all.push((EntityKey::Deleted(id), record));
+        }
+        all
+    }
+
+    /// The fewest records that build this image.
+    pub fn records(&self) -> Vec<Record> {
+        let all = self.entity_changes_since(&Self::default());
+        all.into_iter().filter_map(|(_, record)| record).collect()
+    }
+}

@@ -1,0 +1,219 @@
+//! The metadata as of one record.
+
+use std::fmt;
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use klamm_types::{NodeId, PartitionId, ProducerId, TopicId, TopicName};
+use serde::{Deserialize, Serialize};
+
+use crate::{Broker, Cluster, DeletedTopic, PartitionState, Record, Topic};
+
+/// How many records an image has applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Revision(pub u64);
+
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What is assigned to a broker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub replicas: usize,
+    pub preferred_leaders: usize,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("metadata record {revision} is impossible: {reason}")]
+pub struct ImpossibleRecord {
+    revision: Revision,
+    reason: &'static str,
+}
+
+/// Cheap to clone: a clone shares all that does not change afterwards.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    revision: Revision,
+    pub(crate) cluster: Option<Cluster>,
+    pub(crate) brokers: OrdMap<NodeId, Arc<Broker>>,
+    pub(crate) topics: OrdMap<TopicId, Arc<Topic>>,
+    pub(crate) deleted: OrdMap<TopicId, DeletedTopic>,
+    pub(crate) next_producer_id: ProducerId,
+
+    // Derived from the above, so that no common question needs a scan.
+    names: OrdMap<TopicName, TopicId>,
+    /// Names with `.` and `_` made alike, as they are in some metric systems.
+    metric_names: OrdMap<String, TopicName>,
+    loads: OrdMap<NodeId, Load>,
+    not_preferred: OrdSet<PartitionId>,
+}
+
+fn metric_name(name: &str) -> String {
+    name.replace('.', "_")
+}
+
+impl Image {
+    /// Rebuilds an image from what [`Image::records`] gave, in that order.
+    pub fn restore(
+        revision: Revision,
+        records: impl IntoIterator<Item = Record>,
+    ) -> Result<Self, ImpossibleRecord> {
+        let mut image = Self::default();
+        records.into_iter().try_for_each(|record| image.apply(&record))?;
+        Ok(Self { revision, ..image })
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    /// `None` until the first controller has founded it.
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_ref()
+    }
+
+    pub fn broker(&self, id: NodeId) -> Option<&Broker> {
+        self.brokers.get(&id).map(|broker| &**broker)
+    }
+
+    /// By id, fenced ones too.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().map(|broker| &**broker)
+    }
+
+    pub fn is_active(&self, id: NodeId) -> bool {
+        self.broker(id).is_some_and(Broker::is_active)
+    }
+
+    pub fn is_fenced(&self, id: NodeId) -> bool {
+        self.broker(id).is_none_or(Broker::is_fenced)
+    }
+
+    pub fn load(&self, id: NodeId) -> Load {
+        self.loads.get(&id).copied().unwrap_or_default()
+    }
+
+    pub fn topic(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id).map(|topic| &**topic)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Topic> {
+        self.topic(*self.names.get(name)?)
+    }
+
+    /// An existing topic whose name differs from `name` at most by `.` for `_`.
+    pub fn topic_colliding_with(&self, name: &str) -> Option<&TopicName> {
+        self.metric_names.get(&metric_name(name))
+    }
+
+    /// By name.
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.names.values().filter_map(|&id| self.topic(id))
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Arc<PartitionState>> {
+        self.topic(id.topic)?.partitions.get(&id.index)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Arc<PartitionState>)> {
+        self.topics.values().flat_map(|topic| {
+            topic.partitions.iter().map(|(&index, state)| (topic.partition_id(index), state))
+        })
+    }
+
+    /// Those with another leader than the preferred one, or with none.
+    pub fn partitions_not_led_by_preferred(
+        &self,
+    ) -> impl Iterator<Item = (PartitionId, &Arc<PartitionState>)> {
+        self.not_preferred.iter().filter_map(|&id| Some((id, self.partition(id)?)))
+    }
+
+    pub fn deleted_topics(&self) -> &OrdMap<TopicId, DeletedTopic> {
+        &self.deleted
+    }
+
+    pub fn next_producer_id(&self) -> ProducerId {
+        self.next_producer_id
+    }
+
+    /// The only way that an image changes. After an error it is as it was.
+    pub fn apply(&mut self, record: &Record) -> Result<(), ImpossibleRecord> {
+        let revision = Revision(self.revision.0.saturating_add(1));
+        self.change(record).map_err(|reason| ImpossibleRecord { revision, reason })?;
+        self.revision = revision;
+        Ok(())
+    }
+
+    fn change(&mut self, record: &Record) -> Result<(), &'static str> {
+        match record {
+            Record::Cluster(cluster) => self.cluster = Some(cluster.clone()),
+            Record::Broker(broker) => drop(self.brokers.insert(broker.id(), broker.clone())),
+            Record::Topic { id, name, settings } => {
+                let partitions = match (self.topic(*id), self.topic_colliding_with(name)) {
+                    (None, None) => OrdMap::new(),
+                    (Some(topic), _) if topic.name == *name => topic.partitions.clone(),
+                    _ => return Err("the topic's name or id is taken"),
+                };
+                let (id, settings) = (*id, settings.clone());
+                self.names.insert(name.clone(), id);
+                self.metric_names.insert(metric_name(name), name.clone());
+                let topic = Topic { id, name: name.clone(), settings, partitions };
+                self.topics.insert(id, Arc::new(topic));
+            }
+            Record::Partition(id, state) => {
+                let topic = self.topics.get_mut(&id.topic).ok_or("the topic does not exist")?;
+                if !usize::try_from(id.index.0).is_ok_and(|index| index <= topic.partitions.len()) {
+                    return Err("the partition would leave a gap");
+                }
+                let old = Arc::make_mut(topic).partitions.insert(id.index, state.clone());
+                self.index_partition(*id, old.as_deref(), Some(state));
+            }
+            Record::TopicDeleted(id, deleted) => {
+                if let Some(topic) = self.topics.remove(id) {
+                    self.names.remove(&topic.name);
+                    self.metric_names.remove(&metric_name(&topic.name));
+                    for (&index, state) in &topic.partitions {
+                        self.index_partition(topic.partition_id(index), Some(state), None);
+                    }
+                }
+                self.deleted.insert(*id, deleted.clone());
+            }
+            Record::DeletionForgotten(id) => drop(self.deleted.remove(id)),
+            Record::NextProducerId(next) => self.next_producer_id = *next,
+        }
+        Ok(())
+    }
+
+    fn index_partition(
+        &mut self,
+        id: PartitionId,
+        old: Option<&PartitionState>,
+        new: Option<&PartitionState>,
+    ) {
+        if new.is_some_and(|state| !state.has_preferred_leader()) {
+            self.not_preferred.insert(id);
+        } else {
+            self.not_preferred.remove(&id);
+        }
+        let (old, new) = (old.map(|state| &state.assignment), new.map(|state| &state.assignment));
+        if old == new {
+            return;
+        }
+        for (assignment, step) in new.map(|new| (new, 1)).into_iter().chain(old.zip(Some(-1))) {
+            for &replica in &assignment.replicas {
+                let mut load = self.load(replica);
+                load.replicas = load.replicas.saturating_add_signed(step);
+                if assignment.preferred_leader() == Some(replica) {
+                    load.preferred_leaders = load.preferred_leaders.saturating_add_signed(step);
+                }
+                match load.replicas {
+                    0 => self.loads.remove(&replica),
+                    _ => self.loads.insert(replica, load),
+                };
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+use std::sync::Arc;
+
+use klamm_types::{PartitionId, ProducerId, TopicId, TopicName};
+use serde::{Deserialize, Serialize};
+
+use crate::{Broker, Cluster, DeletedTopic, PartitionState, TopicSettings};
+
+/// One change to the metadata. Each record gives the whole new state of one entity, so the last
+/// record of every entity makes a snapshot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    Cluster(Cluster),
+    Broker(Arc<Broker>),
+    /// Creates a topic without partitions, or replaces its settings.
+    Topic {
+        id: TopicId,
+        name: TopicName,
+        settings: Arc<TopicSettings>,
+    },
+    Partition(PartitionId, Arc<PartitionState>),
+    /// Removes a topic with its partitions.
+    TopicDeleted(TopicId, DeletedTopic),
+    DeletionForgotten(TopicId),
+    /// Every smaller id has been handed out.
+    NextProducerId(ProducerId),
+}

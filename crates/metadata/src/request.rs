@@ -1,0 +1,241 @@
+//! What can be asked of the controller, and its answers.
+
+use std::ops::Range;
+
+use klamm_types::{
+    BrokerEpoch, ClusterId, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId, ProducerId,
+    TopicId, TopicName,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Registration, Revision, TopicSettings};
+
+/// A request, tied to the type of its answer.
+pub trait Question: Into<Request> {
+    type Answer;
+
+    /// `None` if the reply is to another kind of request.
+    fn answer(reply: Reply) -> Option<Self::Answer>;
+}
+
+macro_rules! questions {
+    ($($name:ident -> $answer:ty,)*) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Request {
+            $($name($name),)*
+        }
+
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Reply {
+            $($name($answer),)*
+        }
+
+        $(
+            impl From<$name> for Request {
+                fn from(question: $name) -> Self {
+                    Self::$name(question)
+                }
+            }
+
+            impl Question for $name {
+                type Answer = $answer;
+
+                fn answer(reply: Reply) -> Option<$answer> {
+                    if let Reply::$name(answer) = reply { Some(answer) } else { None }
+                }
+            }
+        )*
+    };
+}
+
+questions! {
+    Register -> Outcome<BrokerEpoch>,
+    Heartbeat -> Outcome<()>,
+    AlterIsr -> Outcome<Vec<Outcome<()>>>,
+    ReportLogs -> Outcome<()>,
+    AllocateProducerIds -> Range<ProducerId>,
+    CreateTopics -> Vec<Outcome<CreatedTopic>>,
+    DeleteTopics -> Vec<Outcome<(TopicId, TopicName)>>,
+    CreatePartitions -> Vec<Outcome<()>>,
+    ElectLeaders -> Vec<Outcome<()>>,
+}
+
+pub type Outcome<T> = Result<T, Refusal>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub reason: Reason,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    /// The same request may succeed shortly.
+    NotYet,
+    OtherCluster,
+    UnsupportedFeatureLevel,
+    /// Another live process has that node id.
+    DuplicateBroker,
+    StaleBrokerEpoch,
+    StaleLeaderEpoch,
+    StalePartitionEpoch,
+    IneligibleReplica,
+    UnknownTopic,
+    UnknownTopicId,
+    TopicExists,
+    InvalidTopicName,
+    InvalidPartitions,
+    InvalidReplicationFactor,
+    InvalidAssignment,
+    InvalidSetting,
+    InvalidRequest,
+    TooManyPartitions,
+    ElectionNotNeeded,
+    PreferredLeaderUnavailable,
+    NoEligibleLeader,
+}
+
+impl Reason {
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { reason: self, message: message.into() }
+    }
+}
+
+/// One registration of a broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BrokerRef {
+    pub id: NodeId,
+    pub epoch: BrokerEpoch,
+}
+
+/// Safe to repeat: the same process gets the same epoch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Register {
+    pub registration: Registration,
+    /// The cluster that the broker's data belongs to.
+    pub cluster: Option<ClusterId>,
+    /// The registration that last wrote to the broker's disks, if it stopped cleanly.
+    pub clean_stop: Option<BrokerEpoch>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub broker: BrokerRef,
+    /// What the broker has acted on.
+    pub applied: Revision,
+    pub wish: Wish,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wish {
+    Serve,
+    /// Hand over what others can take: the broker is about to stop, or its disk has stalled.
+    Yield,
+    /// Be fenced, for good: the process is ending.
+    Stop,
+}
+
+/// Leaders ask for new ISRs. They learn the result from the metadata, not from the answer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AlterIsr {
+    pub leader: BrokerRef,
+    pub proposals: Vec<(PartitionId, IsrProposal)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IsrProposal {
+    /// The state that the proposal is based on. It lapses with that state.
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: PartitionEpoch,
+    /// Each with the registration under which it caught up.
+    pub add: Vec<BrokerRef>,
+    /// A leader that names itself resigns.
+    pub remove: Vec<NodeId>,
+}
+
+/// A broker says how far its copies of leaderless partitions reach.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReportLogs {
+    pub broker: BrokerRef,
+    pub logs: Vec<(PartitionId, LogReport)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogReport {
+    /// The leaderless epoch, during which the log cannot change.
+    pub leader_epoch: LeaderEpoch,
+    pub last_epoch: Option<LeaderEpoch>,
+    pub end: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AllocateProducerIds;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CreateTopics {
+    pub topics: Vec<NewTopic>,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewTopic {
+    /// Chosen by the asker, so that a repeated request is recognised.
+    pub id: TopicId,
+    pub name: TopicName,
+    pub layout: Layout,
+    pub settings: TopicSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Layout {
+    /// `None` stands for the controller's default.
+    Counts { partitions: Option<i32>, replication_factor: Option<i16> },
+    /// Each partition's replicas.
+    Explicit(Vec<Vec<NodeId>>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CreatedTopic {
+    pub partitions: i32,
+    pub replication_factor: i16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeleteTopics {
+    pub topics: Vec<TopicRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum TopicRef {
+    Name(String),
+    Id(TopicId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CreatePartitions {
+    pub topics: Vec<NewPartitions>,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewPartitions {
+    pub topic: String,
+    /// How many partitions the topic has afterwards.
+    pub count: i32,
+    /// The replicas of each new one.
+    pub assignments: Option<Vec<Vec<NodeId>>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ElectLeaders {
+    pub election: Election,
+    pub partitions: Vec<PartitionId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Election {
+    Preferred,
+    /// Gives a leaderless partition to a live replica, whatever that one may lack.
+    Unclean,
+}

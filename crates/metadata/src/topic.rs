@@ -1,0 +1,105 @@
+//! Topics and their partitions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use klamm_types::{
+    LeaderEpoch, NodeId, PartitionEpoch, PartitionId, PartitionIndex, TopicId, TopicName,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Revision;
+
+/// The settings that a topic overrides.
+pub type TopicSettings = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: TopicName,
+    pub settings: Arc<TopicSettings>,
+    /// Numbered from zero, without gaps.
+    pub partitions: OrdMap<PartitionIndex, Arc<PartitionState>>,
+}
+
+impl Topic {
+    pub fn partition_id(&self, index: PartitionIndex) -> PartitionId {
+        PartitionId { topic: self.id, index }
+    }
+}
+
+/// Which brokers hold a partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    /// All of them, in order of preference as leader. The other lists are parts of this one.
+    pub replicas: Vec<NodeId>,
+    pub adding: Vec<NodeId>,
+    pub removing: Vec<NodeId>,
+    /// Those that follow without ever joining the ISR.
+    pub observers: Vec<NodeId>,
+}
+
+impl Assignment {
+    pub fn of(replicas: Vec<NodeId>) -> Self {
+        Self { replicas, ..Self::default() }
+    }
+
+    /// The replicas that may be in sync and lead, in order of preference.
+    pub fn candidates(&self) -> impl Iterator<Item = NodeId> + Clone {
+        self.replicas.iter().copied().filter(|replica| !self.observers.contains(replica))
+    }
+
+    pub fn preferred_leader(&self) -> Option<NodeId> {
+        self.candidates().next()
+    }
+
+    /// The copies that the partition is meant to have in sync.
+    pub fn replication_factor(&self) -> usize {
+        self.candidates().filter(|replica| !self.adding.contains(replica)).count()
+    }
+}
+
+/// Invariant: every member of `isr` and of `eligible` holds every committed record.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionState {
+    pub assignment: Assignment,
+    /// A member of `isr`.
+    pub leader: Option<NodeId>,
+    pub leader_epoch: LeaderEpoch,
+    pub epoch: PartitionEpoch,
+    pub isr: Vec<NodeId>,
+    /// Nothing is committed while the ISR is smaller. It is part of this record, so that the
+    /// leader and the controller cannot disagree about it.
+    pub min_isr: usize,
+    /// Those that left the ISR as it fell below `min_isr`, and so have missed no commit.
+    pub eligible: Vec<NodeId>,
+    /// Those that would be in sync or eligible, had they not stopped uncleanly.
+    pub last_eligible: Vec<NodeId>,
+}
+
+impl PartitionState {
+    pub fn replicas(&self) -> &[NodeId] {
+        &self.assignment.replicas
+    }
+
+    pub fn is_under_min_isr(&self) -> bool {
+        self.isr.len() < self.min_isr
+    }
+
+    pub fn is_under_replicated(&self) -> bool {
+        self.isr.len() < self.assignment.replication_factor()
+    }
+
+    pub fn has_preferred_leader(&self) -> bool {
+        self.leader.is_some() && self.leader == self.assignment.preferred_leader()
+    }
+}
+
+/// Proof that a topic's data may be deleted, kept until every broker that held it has seen it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeletedTopic {
+    /// The last revision in which the topic existed.
+    pub after: Revision,
+    pub holders: Vec<NodeId>,
+}
