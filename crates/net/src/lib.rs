@@ -1,1 +1,90 @@
 //! Listeners, connections and the memory budget.
+//!
+//! Each connection is one task. It hands frames to a [`Service`] one at a time, and sends the
+//! replies in the same order.
+
+mod budget;
+mod connection;
+mod inbox;
+mod listener;
+mod outbox;
+#[cfg(test)]
+mod tests;
+mod transmit;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use klamm_storage::FileRange;
+
+pub use budget::{MemoryBudget, Reservation};
+pub use listener::{BindError, Listener, SocketBuffers};
+
+/// What answers the requests on a listener.
+pub trait Service: Send + Sync + 'static {
+    /// What is remembered about one connection.
+    type Session: Send;
+
+    fn open(&self, peer: SocketAddr) -> Self::Session;
+
+    /// What the connection's next frames and replies count against.
+    fn budget<'a>(&'a self, session: &Self::Session) -> &'a MemoryBudget;
+
+    /// The request takes effect within this call: the connection's next one starts only after it.
+    fn handle(
+        &self,
+        session: &mut Self::Session,
+        frame: Bytes,
+    ) -> impl Future<Output = Result<Reply, Hangup>> + Send;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub frame_bytes_max: usize,
+    pub idle_timeout: Duration,
+    /// False sends files through memory, as on systems without `sendfile`.
+    pub sendfile: bool,
+}
+
+pub type PendingResponse = Pin<Box<dyn Future<Output = Result<Response, Hangup>> + Send>>;
+
+pub enum Reply {
+    None,
+    Now(Response),
+    /// Later requests go ahead meanwhile. It is polled only once the replies before it are ready.
+    Later(PendingResponse),
+    /// Later requests wait for it, and it is dropped if the peer hangs up.
+    Parked(PendingResponse),
+}
+
+/// A whole frame, size prefix included.
+pub struct Response {
+    pub bytes: Bytes,
+    /// Each is sent before the byte at its position, in this order.
+    pub files: Vec<(usize, FileRange)>,
+}
+
+impl From<Bytes> for Response {
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, files: Vec::new() }
+    }
+}
+
+/// Closes the connection once the earlier replies are sent. The cause is logged.
+#[derive(Debug)]
+pub struct Hangup(String);
+
+impl Hangup {
+    pub fn because(cause: impl fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl fmt::Display for Hangup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

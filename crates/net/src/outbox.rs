@@ -1,0 +1,109 @@
+//! A connection's replies, in the order of their requests.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+use tokio::net::TcpStream;
+
+use crate::budget::MemoryBudget;
+use crate::transmit::{Failure, Transmitter};
+use crate::{PendingResponse, Reply, Response};
+
+/// Beyond either bound, the connection is not read until its peer has taken some replies.
+const REPLIES_MAX: usize = 128;
+const UNSENT_BYTES_MAX: usize = 1 << 20;
+
+enum Waiting {
+    Ready(Response),
+    Pending(PendingResponse),
+}
+
+pub(crate) struct Outbox {
+    waiting: VecDeque<Waiting>,
+    /// Of the ready replies in `waiting`.
+    waiting_bytes: usize,
+    /// Whether the last of `waiting` holds up the next request.
+    is_parked: bool,
+    transmitter: Transmitter,
+}
+
+impl Outbox {
+    pub fn new(sendfile: bool) -> Self {
+        let transmitter = Transmitter::new(sendfile);
+        Self { waiting: VecDeque::new(), waiting_bytes: 0, is_parked: false, transmitter }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.transmitter.is_empty()
+    }
+
+    /// Whether it is the service, and not the peer, that a reply waits for.
+    pub fn is_waiting_for_service(&self) -> bool {
+        !self.waiting.is_empty() && self.transmitter.is_empty()
+    }
+
+    pub fn admits_request(&self) -> bool {
+        !self.is_parked
+            && self.waiting.len() + self.transmitter.replies() < REPLIES_MAX
+            && self.waiting_bytes + self.transmitter.unsent_bytes() < UNSENT_BYTES_MAX
+    }
+
+    pub fn push(&mut self, reply: Reply, budget: &MemoryBudget) {
+        self.is_parked = matches!(reply, Reply::Parked(_));
+        match reply {
+            Reply::None => {}
+            Reply::Now(response) if self.waiting.is_empty() => {
+                self.transmitter.push(response, budget);
+            }
+            Reply::Now(response) => {
+                self.waiting_bytes += response.bytes.len();
+                self.waiting.push_back(Waiting::Ready(response));
+            }
+            Reply::Later(pending) | Reply::Parked(pending) => {
+                self.waiting.push_back(Waiting::Pending(pending));
+            }
+        }
+    }
+
+    pub fn abandon_parked(&mut self) {
+        if std::mem::take(&mut self.is_parked) {
+            self.waiting.pop_back();
+        }
+    }
+
+    /// Waits for a reply and sends some of what is ready. Loses nothing if it is dropped.
+    pub async fn advance(
+        &mut self,
+        socket: &TcpStream,
+        budget: &MemoryBudget,
+    ) -> Result<(), Failure> {
+        poll_fn(|cx| self.collect(cx, budget)).await?;
+        self.transmitter.send_some(socket).await
+    }
+
+    fn collect(
+        &mut self,
+        cx: &mut Context<'_>,
+        budget: &MemoryBudget,
+    ) -> Poll<Result<(), Failure>> {
+        while let Some(next) = self.waiting.pop_front() {
+            let response = match next {
+                Waiting::Ready(response) => {
+                    self.waiting_bytes -= response.bytes.len();
+                    response
+                }
+                Waiting::Pending(mut pending) => match pending.as_mut().poll(cx) {
+                    Poll::Ready(response) => response?,
+                    Poll::Pending => {
+                        self.waiting.push_front(Waiting::Pending(pending));
+                        break;
+                    }
+                },
+            };
+            self.transmitter.push(response, budget);
+        }
+        self.is_parked &= !self.waiting.is_empty();
+        if self.transmitter.is_empty() { Poll::Pending } else { Poll::Ready(Ok(())) }
+    }
+}

@@ -1,0 +1,219 @@
+//! Puts finished replies on the wire: bytes by vectored writes, file ranges by `sendfile`.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use klamm_storage::{Access, DiskFile, FileRange, StorageError};
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use crate::budget::{MemoryBudget, Reservation};
+use crate::{Hangup, Response};
+
+const SLICES_PER_WRITE: usize = 32;
+/// How much of a file is in memory at once, where `sendfile` is not used.
+const COPY_BYTES: usize = 256 << 10;
+
+/// Why a connection ends early.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error(transparent)]
+    Socket(#[from] io::Error),
+    #[error("{0}")]
+    Hangup(Hangup),
+}
+
+impl From<Hangup> for Failure {
+    fn from(hangup: Hangup) -> Self {
+        Self::Hangup(hangup)
+    }
+}
+
+/// The frame's size has been promised, so there is no way to report this to the peer.
+fn unreadable(cause: impl std::fmt::Display) -> Failure {
+    Hangup::because(format_args!("the records of a reply cannot be read: {cause}")).into()
+}
+
+enum Chunk {
+    Bytes(Bytes),
+    File(FileRange),
+    /// Marks the end of a reply, and frees its memory.
+    End(#[expect(dead_code, reason = "held for its drop")] Reservation),
+}
+
+/// What the first file range is waiting for.
+enum Loaded {
+    Open(Arc<dyn DiskFile>),
+    Copied(Vec<u8>),
+}
+
+pub(crate) struct Transmitter {
+    sendfile: bool,
+    /// None is empty, and the first is never an `End`.
+    chunks: VecDeque<Chunk>,
+    replies: usize,
+    unsent_bytes: usize,
+    /// Only the range that is being sent holds a descriptor.
+    open: Option<Arc<dyn DiskFile>>,
+    loading: Option<JoinHandle<Result<Loaded, StorageError>>>,
+}
+
+impl Transmitter {
+    pub fn new(sendfile: bool) -> Self {
+        let sendfile = sendfile && cfg!(target_os = "linux");
+        let chunks = VecDeque::new();
+        Self { sendfile, chunks, replies: 0, unsent_bytes: 0, open: None, loading: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    pub fn replies(&self) -> usize {
+        self.replies
+    }
+
+    /// Counts only those in memory.
+    pub fn unsent_bytes(&self) -> usize {
+        self.unsent_bytes
+    }
+
+    pub fn push(&mut self, response: Response, budget: &MemoryBudget) {
+        let Response { mut bytes, files } = response;
+        let reservation = budget.charge(bytes.len() + 2 * files.len() * size_of::<Chunk>());
+        self.replies += 1;
+        self.unsent_bytes += bytes.len();
+        let mut split_off = 0;
+        for (position, range) in files {
+            self.push_bytes(bytes.split_to(position - split_off));
+            self.chunks.push_back(Chunk::File(range));
+            split_off = position;
+        }
+        self.push_bytes(bytes);
+        self.chunks.push_back(Chunk::End(reservation));
+    }
+
+    fn push_bytes(&mut self, bytes: Bytes) {
+        if !bytes.is_empty() {
+            self.chunks.push_back(Chunk::Bytes(bytes));
+        }
+    }
+
+    /// Takes one step. Loses nothing if it is dropped.
+    pub async fn send_some(&mut self, socket: &TcpStream) -> Result<(), Failure> {
+        let sent = match self.chunks.front() {
+            Some(Chunk::File(range)) => self.send_file(range.clone(), socket).await?,
+            _ => socket.async_io(Interest::WRITABLE, || write_bytes(&self.chunks, socket)).await?,
+        };
+        self.consume(sent);
+        Ok(())
+    }
+
+    async fn send_file(&mut self, range: FileRange, socket: &TcpStream) -> Result<usize, Failure> {
+        if self.sendfile && self.open.is_none() && self.loading.is_none() {
+            self.open = range.file.open(Access::Inline).ok();
+        }
+        if let Some(file) = &self.open {
+            let send = || sendfile(socket, &**file, &range);
+            return match socket.async_io(Interest::WRITABLE, send).await? {
+                0 => Err(unreadable("the log was cut")),
+                sent => Ok(sent),
+            };
+        }
+
+        let sendfile = self.sendfile;
+        let loading = self.loading.get_or_insert_with(|| {
+            spawn_blocking(move || match sendfile {
+                true => range.file.open(Access::Blocking).map(Loaded::Open),
+                false => FileRange { length: range.length.min(COPY_BYTES), ..range }
+                    .read(Access::Blocking)
+                    .map(Loaded::Copied),
+            })
+        });
+        let loaded = loading.await;
+        self.loading = None;
+        match loaded.map_err(unreadable)?.map_err(unreadable)? {
+            Loaded::Open(file) => self.open = Some(file),
+            Loaded::Copied(bytes) => {
+                self.advance_file(bytes.len());
+                self.unsent_bytes += bytes.len();
+                self.chunks.push_front(Chunk::Bytes(bytes.into()));
+            }
+        }
+        Ok(0)
+    }
+
+    fn advance_file(&mut self, bytes: usize) {
+        if let Some(Chunk::File(range)) = self.chunks.front_mut() {
+            range.position += bytes as u64;
+            range.length -= bytes;
+            if range.length == 0 {
+                self.chunks.pop_front();
+                self.open = None;
+            }
+        }
+    }
+
+    fn consume(&mut self, mut sent: usize) {
+        while let Some(chunk) = self.chunks.front_mut() {
+            match chunk {
+                Chunk::End(_) => {
+                    self.replies -= 1;
+                    self.chunks.pop_front();
+                }
+                _ if sent == 0 => break,
+                Chunk::File(_) => self.advance_file(std::mem::take(&mut sent)),
+                Chunk::Bytes(bytes) => {
+                    let part = sent.min(bytes.len());
+                    bytes.advance(part);
+                    sent -= part;
+                    self.unsent_bytes -= part;
+                    if bytes.is_empty() {
+                        self.chunks.pop_front();
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Writes the bytes before the first file range, of however many replies, in one call.
+fn write_bytes(chunks: &VecDeque<Chunk>, socket: &TcpStream) -> io::Result<usize> {
+    let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+    let (mut count, mut flags) = (0, SendFlags::empty());
+    for chunk in chunks {
+        match chunk {
+            Chunk::End(_) => {}
+            Chunk::Bytes(bytes) if count < SLICES_PER_WRITE => {
+                slices[count] = IoSlice::new(bytes);
+                count += 1;
+            }
+            Chunk::Bytes(_) | Chunk::File(_) => {
+                flags = MORE_FOLLOWS;
+                break;
+            }
+        }
+    }
+    Ok(sendmsg(socket, &slices[..count], &mut SendAncillaryBuffer::default(), flags)?)
+}
+
+/// Keeps a header from leaving in a packet of its own.
+#[cfg(target_os = "linux")]
+const MORE_FOLLOWS: SendFlags = SendFlags::MORE;
+#[cfg(not(target_os = "linux"))]
+const MORE_FOLLOWS: SendFlags = SendFlags::empty();
+
+#[cfg(target_os = "linux")]
+fn sendfile(socket: &TcpStream, file: &dyn DiskFile, range: &FileRange) -> io::Result<usize> {
+    let descriptor = file.descriptor().ok_or(io::ErrorKind::Unsupported)?;
+    Ok(rustix::fs::sendfile(socket, descriptor, Some(&mut { range.position }), range.length)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn sendfile(_: &TcpStream, _: &dyn DiskFile, _: &FileRange) -> io::Result<usize> {
+    Err(io::ErrorKind::Unsupported.into())
+}
