@@ -1,1 +1,27 @@
-//! The partitions that a broker hosts.
+//! The partitions that a broker hosts, as leader or follower.
+//!
+//! [`Replica`] holds the logic of one partition. It is synchronous and is told the time, so that
+//! a simulation can drive it. [`Partition`] puts a mutex and the waiting around it, and
+//! [`Replicas`] keeps the set of partitions in line with the metadata.
+
+mod chores;
+mod error;
+mod leadership;
+mod loading;
+mod partition;
+mod pool;
+mod proposals;
+mod replica;
+mod replicas;
+mod reporting;
+mod view;
+mod watcher;
+
+pub use error::{AppendError, ReadError};
+pub use partition::{Fetched, Partition};
+pub use replica::{
+    Acks, Appended, Bounds, FetchPosition, Now, OffsetQuery, Reader, Replica, Served,
+};
+pub use replicas::Replicas;
+pub use view::{HostedTopic, TopicTraffic, View};
+pub use watcher::{Subscription, Watcher};

@@ -1,0 +1,165 @@
+//! What a leader knows of its followers during one epoch, and what follows from it: how much is
+//! committed, and who belongs in the ISR. It sees offsets and times, and nothing else.
+
+use std::time::{Duration, Instant};
+
+use klamm_metadata::request::{BrokerRef, IsrProposal};
+use klamm_metadata::{Image, PartitionState};
+use klamm_types::{BrokerEpoch, NodeId, Offset};
+
+/// The leader's own log.
+#[derive(Clone, Copy)]
+pub(crate) struct Local {
+    pub end: Offset,
+    pub high_watermark: Offset,
+}
+
+struct Follower {
+    id: NodeId,
+    /// What it holds, and the registration under which it said so.
+    position: Option<(Offset, BrokerEpoch)>,
+    /// An end that the leader's log had, and since when the follower has failed to reach it.
+    /// `None` while it holds everything, so an idle partition needs no fetches to stay in sync.
+    goal: Option<(Offset, Instant)>,
+    /// The leader's end at its last fetch.
+    offered: Option<Offset>,
+    /// It is outside the ISR but keeps pace. Commits wait for it, or under constant writes it
+    /// would never stand at the high watermark.
+    is_joining: bool,
+}
+
+impl Follower {
+    fn end(&self) -> Option<Offset> {
+        self.position.map(|(end, _)| end)
+    }
+
+    fn lags(&self, limit: Duration, now: Instant) -> bool {
+        self.goal.is_some_and(|(_, since)| now.saturating_duration_since(since) > limit)
+    }
+
+    /// The registration under which it may join the ISR.
+    fn active_as(&self, image: &Image) -> Option<BrokerRef> {
+        let (_, epoch) = self.position?;
+        let broker = image.broker(self.id)?;
+        (broker.is_active() && broker.epoch == epoch).then_some(BrokerRef { id: self.id, epoch })
+    }
+}
+
+pub(crate) struct Leadership {
+    /// The end of the log when this epoch began. Earlier leaders may have committed all of it.
+    pub epoch_start: Offset,
+    followers: Vec<Follower>,
+    /// Stands until the partition's epoch moves on, since only then is it sure not to take effect.
+    proposal: Option<IsrProposal>,
+}
+
+impl Leadership {
+    pub fn new(epoch_start: Offset) -> Self {
+        Self { epoch_start, followers: Vec::new(), proposal: None }
+    }
+
+    /// Takes a new state of the partition within the same leader epoch.
+    pub fn follow_metadata(&mut self, state: &PartitionState, end: Offset, now: Instant) {
+        self.proposal.take_if(|proposal| proposal.partition_epoch != state.epoch);
+        self.followers.retain(|follower| state.replicas().contains(&follower.id));
+        for &id in state.replicas().iter().filter(|&&id| Some(id) != state.leader) {
+            match self.followers.iter_mut().find(|follower| follower.id == id) {
+                Some(follower) => follower.is_joining &= !state.isr.contains(&id),
+                None => {
+                    let goal = Some((end, now));
+                    let (position, offered) = (None, None);
+                    self.followers.push(Follower {
+                        id,
+                        position,
+                        goal,
+                        offered,
+                        is_joining: false,
+                    });
+                }
+            }
+        }
+    }
+
+    pub fn proposal(&self) -> Option<&IsrProposal> {
+        self.proposal.as_ref()
+    }
+
+    /// Each follower with what it is known to hold.
+    pub fn follower_ends(&self) -> impl Iterator<Item = (NodeId, Option<Offset>)> {
+        self.followers.iter().map(|follower| (follower.id, follower.end()))
+    }
+
+    pub fn appended(&mut self, end: Offset, now: Instant) {
+        for follower in &mut self.followers {
+            follower.goal.get_or_insert((end, now));
+        }
+    }
+
+    /// A follower's log agrees with the leader's up to `offset`.
+    pub fn fetched(&mut self, from: BrokerRef, offset: Offset, end: Offset, now: Instant) {
+        let Some(follower) = self.followers.iter_mut().find(|known| known.id == from.id) else {
+            return;
+        };
+        if follower.position.is_some_and(|(_, epoch)| epoch > from.epoch) {
+            return;
+        }
+        follower.position = Some((offset, from.epoch));
+        follower.is_joining |= follower.offered.is_some_and(|offered| offset >= offered);
+        follower.offered = Some(end);
+        if offset >= end {
+            follower.goal = None;
+        } else if follower.goal.is_none_or(|(goal, _)| offset >= goal) {
+            follower.goal = Some((end, now));
+        }
+    }
+
+    /// How much every replica that is, or may become, in sync holds. `None` while that is unknown,
+    /// or while the ISR is too small for anything to be committed.
+    pub fn replicated(&self, state: &PartitionState, own_end: Offset) -> Option<Offset> {
+        if state.is_under_min_isr() {
+            return None;
+        }
+        let proposed = |id| self.proposal.iter().flat_map(|p| &p.add).any(|added| added.id == id);
+        self.followers
+            .iter()
+            .filter(|f| state.isr.contains(&f.id) || f.is_joining || proposed(f.id))
+            .try_fold(own_end, |least, follower| Some(least.min(follower.end()?)))
+    }
+
+    /// Proposes a new ISR if one is due and no proposal stands.
+    pub fn review(
+        &mut self,
+        state: &PartitionState,
+        local: Local,
+        image: &Image,
+        lag_max: Duration,
+        now: Instant,
+    ) {
+        let (mut add, mut remove) = (Vec::new(), Vec::new());
+        for follower in &mut self.followers {
+            let lags = follower.lags(lag_max, now);
+            if state.isr.contains(&follower.id) {
+                follower.is_joining = false;
+                remove.extend(lags.then_some(follower.id));
+                continue;
+            }
+            let may_join = !lags && !state.assignment.observers.contains(&follower.id);
+            let candidate = follower.active_as(image).filter(|_| may_join);
+            follower.is_joining &= candidate.is_some();
+            let needed = local.high_watermark.max(self.epoch_start).min(local.end);
+            add.extend(candidate.filter(|_| follower.end() >= Some(needed)));
+        }
+        if !add.is_empty() || !remove.is_empty() {
+            self.proposal.get_or_insert_with(|| proposal(state, add, remove));
+        }
+    }
+}
+
+/// What a leader that cannot use its log asks for, if another replica can take over.
+pub(crate) fn resignation(state: &PartitionState, node: NodeId) -> Option<IsrProposal> {
+    (state.leader == Some(node) && state.isr.len() > 1).then(|| proposal(state, vec![], vec![node]))
+}
+
+fn proposal(state: &PartitionState, add: Vec<BrokerRef>, remove: Vec<NodeId>) -> IsrProposal {
+    IsrProposal { leader_epoch: state.leader_epoch, partition_epoch: state.epoch, add, remove }
+}

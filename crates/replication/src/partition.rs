@@ -1,0 +1,368 @@
+//! A replica as many tasks share it: the mutex, the waiting, and the trips to the disk pool.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use klamm_metadata::request::IsrProposal;
+use klamm_metadata::{Image, PartitionState};
+use klamm_records::Batch;
+use klamm_storage::{
+    Access, EpochEnd, FileRange, Location, Read, ReadLimit, Slice, StorageError, TimestampedOffset,
+};
+use klamm_types::{LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use crate::chores::Running;
+use crate::leadership::resignation;
+use crate::pool::DiskPool;
+use crate::proposals::Proposals;
+use crate::replica::Lookup;
+use crate::watcher::Subscribers;
+use crate::{
+    Acks, AppendError, Appended, Bounds, FetchPosition, Now, OffsetQuery, ReadError, Reader,
+    Replica, Served, Subscription, TopicTraffic,
+};
+
+pub struct Partition {
+    pub(crate) id: PartitionId,
+    pub(crate) home: Home,
+    /// Never held across an await or a wait for the disk.
+    pub(crate) guarded: Mutex<Guarded>,
+    /// Wakes the writers that wait for an acknowledgement.
+    progress: Notify,
+    /// Held by whoever checkpoints the replica or takes it out of its mutex.
+    pub(crate) exclusive: tokio::sync::Mutex<()>,
+}
+
+/// What a partition has of its broker.
+pub(crate) struct Home {
+    pub node: NodeId,
+    pub location: Location,
+    pub pool: Arc<DiskPool>,
+    pub proposals: Arc<Proposals>,
+    pub traffic: Arc<TopicTraffic>,
+}
+
+pub(crate) struct Guarded {
+    pub slot: Slot,
+    pub state: Arc<PartitionState>,
+    pub running: Running,
+    consumers: Subscribers,
+    followers: Subscribers,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly every slot holds a replica")]
+pub(crate) enum Slot {
+    Online(Replica),
+    /// Being truncated, or gone for good.
+    Away,
+    /// Its log could not be opened, or cannot be trusted since.
+    Failed,
+}
+
+/// What others may be waiting for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Marks {
+    epoch: PartitionEpoch,
+    /// `None` unless the replica is online.
+    offsets: Option<Offsets>,
+    proposes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Offsets {
+    end: Offset,
+    high_watermark: Offset,
+    flushed: Offset,
+}
+
+impl Guarded {
+    pub fn replica(&mut self) -> Result<&mut Replica, ReadError> {
+        match &mut self.slot {
+            Slot::Online(replica) => Ok(replica),
+            Slot::Away => Err(ReadError::NotLeader),
+            Slot::Failed => Err(ReadError::Disk),
+        }
+    }
+
+    fn writable(&mut self) -> Result<&mut Replica, AppendError> {
+        match &mut self.slot {
+            Slot::Online(replica) => Ok(replica),
+            Slot::Away => Err(AppendError::NotLeader),
+            Slot::Failed => Err(AppendError::Disk),
+        }
+    }
+
+    fn marks(&self) -> Marks {
+        let Slot::Online(replica) = &self.slot else {
+            let proposes = matches!(self.slot, Slot::Failed);
+            return Marks { epoch: self.state.epoch, offsets: None, proposes };
+        };
+        let (log, high_watermark) = (replica.log(), replica.high_watermark());
+        let offsets = Some(Offsets { end: log.end(), high_watermark, flushed: log.flushed() });
+        Marks { epoch: self.state.epoch, offsets, proposes: replica.isr_proposal().is_some() }
+    }
+}
+
+/// One partition's part of a fetch.
+pub struct Fetched {
+    /// `None` where the replica is not online.
+    pub bounds: Option<Bounds>,
+    pub served: Result<Served, ReadError>,
+}
+
+impl Partition {
+    pub(crate) fn new(
+        id: PartitionId,
+        home: Home,
+        state: Arc<PartitionState>,
+        slot: Slot,
+    ) -> Arc<Self> {
+        let (running, consumers, followers, progress, exclusive) = Default::default();
+        let guarded = Guarded { slot: Slot::Away, state, running, consumers, followers };
+        let partition =
+            Arc::new(Self { id, home, guarded: Mutex::new(guarded), progress, exclusive });
+        partition.update(|guarded| guarded.slot = slot);
+        partition
+    }
+
+    /// Every change goes through here, which wakes whoever it concerns and starts what is due.
+    pub(crate) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut Guarded) -> T) -> T {
+        let mut guarded = self.guarded.lock();
+        let before = guarded.marks();
+        let result = change(&mut guarded);
+        let after = guarded.marks();
+        if after == before {
+            return result;
+        }
+        let visible = |marks: Marks| (marks.epoch, marks.offsets.map(|at| at.high_watermark));
+        if visible(after) != visible(before) {
+            guarded.consumers.fire();
+        }
+        guarded.followers.fire();
+        self.start_chores(&mut guarded);
+        drop(guarded);
+        self.progress.notify_waiters();
+        if after.proposes && (!before.proposes || after.epoch != before.epoch) {
+            self.home.proposals.add(self.id);
+        }
+        result
+    }
+
+    pub fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    pub fn traffic(&self) -> &TopicTraffic {
+        &self.home.traffic
+    }
+
+    /// `Some` while this broker leads the partition.
+    pub fn leader_epoch(&self) -> Option<LeaderEpoch> {
+        self.guarded.lock().replica().ok()?.leader_epoch()
+    }
+
+    /// Who leads, by the newest metadata that this partition has seen.
+    pub fn leader(&self) -> Option<(NodeId, LeaderEpoch)> {
+        let state = &self.guarded.lock().state;
+        state.leader.map(|leader| (leader, state.leader_epoch))
+    }
+
+    pub(crate) fn isr_proposal(&self) -> Option<IsrProposal> {
+        let guarded = self.guarded.lock();
+        match &guarded.slot {
+            Slot::Online(replica) => replica.isr_proposal().cloned(),
+            Slot::Away => None,
+            Slot::Failed => resignation(&guarded.state, self.home.node),
+        }
+    }
+
+    /// Puts the batch in the log. With `epoch`, only that term of leadership takes it.
+    pub async fn append(
+        self: &Arc<Self>,
+        batch: &Batch<'_>,
+        acks: Acks,
+        epoch: Option<LeaderEpoch>,
+    ) -> Result<Appended, AppendError> {
+        let now = Now::read_clocks();
+        let append =
+            |replica: &mut Replica| replica.append(batch, acks, epoch, now, Access::Inline);
+        let appended = self.write(append).await??;
+        self.home.traffic.produced(batch.header().size(), appended.end - appended.base);
+        Ok(appended)
+    }
+
+    /// Runs an inline write, opening the file on the pool whenever it turns out to be closed.
+    pub(crate) async fn write<T>(
+        self: &Arc<Self>,
+        mut write: impl FnMut(&mut Replica) -> Result<T, StorageError>,
+    ) -> Result<T, AppendError> {
+        let mut _held_open = None;
+        loop {
+            let attempt = self.update(|guarded| {
+                let replica = guarded.writable()?;
+                Ok(write(replica).map_err(|error| (error, replica.log().active_file())))
+            })?;
+            let error = match attempt {
+                Ok(result) => return Ok(result),
+                Err((StorageError::WouldBlock, file)) => {
+                    match self.home.pool.run(move || file.open(Access::Blocking)).await {
+                        Ok(open) => {
+                            _held_open = Some(open);
+                            continue;
+                        }
+                        Err(error) => error,
+                    }
+                }
+                Err((error, _)) => error,
+            };
+            return Err(match self.note_failure(error) {
+                ReadError::Disk => AppendError::Disk,
+                _ => AppendError::NotLeader,
+            });
+        }
+    }
+
+    /// Waits until the batch is as safe as its writer asked for.
+    pub async fn acknowledged(
+        &self,
+        appended: &Appended,
+        deadline: Instant,
+    ) -> Result<(), AppendError> {
+        if appended.is_acknowledged {
+            return Ok(());
+        }
+        let settled = self.wait_for(|guarded| {
+            let ready = guarded.writable().and_then(|replica| replica.may_acknowledge(appended));
+            (ready != Ok(false)).then_some(ready.map(drop))
+        });
+        timeout_at(deadline, settled).await.unwrap_or(Err(AppendError::TimedOut))
+    }
+
+    pub(crate) async fn wait_for<T>(&self, check: impl Fn(&mut Guarded) -> Option<T>) -> T {
+        loop {
+            let progress = pin!(self.progress.notified());
+            if let Some(result) = check(&mut self.guarded.lock()) {
+                return result;
+            }
+            progress.await;
+        }
+    }
+
+    /// Plans a read. The subscription hears of every change after it, but not of the fetch's own.
+    pub fn fetch(
+        self: &Arc<Self>,
+        position: FetchPosition,
+        reader: Reader<'_>,
+        image: &Image,
+        subscription: Option<Subscription<'_>>,
+    ) -> Fetched {
+        let mut seen = None;
+        let fetched = self.update(|guarded| {
+            let now = std::time::Instant::now();
+            let served = guarded.replica().and_then(|r| r.serve(position, reader, image, now));
+            seen = Some(guarded.marks());
+            Fetched { bounds: guarded.replica().ok().map(|replica| replica.bounds()), served }
+        });
+        if let Some(subscription) = subscription {
+            let mut guarded = self.guarded.lock();
+            let has_changed = seen != Some(guarded.marks());
+            let subscribers = match reader {
+                Reader::Consumer { .. } => &mut guarded.consumers,
+                Reader::Follower { .. } | Reader::Inspector => &mut guarded.followers,
+            };
+            if has_changed { subscription.fire() } else { subscribers.add(subscription) }
+        }
+        fetched
+    }
+
+    /// Finds the bytes of a read: at once if the page cache has them, and else on the pool.
+    pub async fn locate(
+        self: &Arc<Self>,
+        read: Read,
+        limit: ReadLimit,
+    ) -> Result<Slice, ReadError> {
+        let located = match read.run(limit, Access::Inline) {
+            Err(StorageError::WouldBlock) => {
+                let locate = move || {
+                    let slice = read.run(limit, Access::Blocking)?;
+                    slice.range.iter().try_for_each(FileRange::warm).map(|()| slice)
+                };
+                self.home.pool.run(locate).await
+            }
+            located => located,
+        };
+        located.map_err(|error| self.note_failure(error))
+    }
+
+    pub async fn copy(self: &Arc<Self>, range: &FileRange) -> Result<Vec<u8>, ReadError> {
+        let bytes = match range.read(Access::Inline) {
+            Err(StorageError::WouldBlock) => {
+                let range = range.clone();
+                self.home.pool.run(move || range.read(Access::Blocking)).await
+            }
+            bytes => bytes,
+        };
+        bytes.map_err(|error| self.note_failure(error))
+    }
+
+    /// Whole batches from `from` on, committed or not. Empty at the end of the log.
+    pub async fn replay(
+        self: &Arc<Self>,
+        from: Offset,
+        bytes_max: usize,
+    ) -> Result<Vec<u8>, ReadError> {
+        let read = {
+            let mut guarded = self.guarded.lock();
+            let log = guarded.replica()?.log();
+            log.read(from..log.end())
+        };
+        let Some(read) = read else { return Ok(Vec::new()) };
+        let bytes = self.home.pool.run(move || read.bytes(bytes_max)).await;
+        bytes.map_err(|error| self.note_failure(error))
+    }
+
+    pub async fn find_offset(
+        self: &Arc<Self>,
+        query: OffsetQuery,
+        epoch: Option<LeaderEpoch>,
+        reader: Reader<'_>,
+    ) -> Result<Option<TimestampedOffset>, ReadError> {
+        let lookup = self.guarded.lock().replica()?.look_up(query, epoch, reader)?;
+        match lookup {
+            Lookup::Answer(answer) => Ok(answer),
+            Lookup::Search { search, visible, beyond } => {
+                let found = self.home.pool.run(move || search.run()).await;
+                match found.map_err(|error| self.note_failure(error))? {
+                    Some(found) if found.offset < visible => Ok(Some(found)),
+                    _ => beyond.map(|()| None),
+                }
+            }
+        }
+    }
+
+    pub fn end_of_epoch(
+        &self,
+        current: Option<LeaderEpoch>,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<EpochEnd>, ReadError> {
+        self.guarded.lock().replica()?.end_of_epoch(current, epoch)
+    }
+
+    /// Logs a storage error, and takes the replica offline if its log can no longer be trusted.
+    pub(crate) fn note_failure(self: &Arc<Self>, error: StorageError) -> ReadError {
+        if matches!(error, StorageError::Retired) {
+            return ReadError::NotLeader;
+        }
+        tracing::error!("{error}");
+        self.update(|guarded| {
+            if guarded.replica().is_ok_and(|replica| replica.log().check_healthy().is_err()) {
+                tracing::error!("{:?} is offline until a restart", self.home.location.path);
+                guarded.slot = Slot::Failed;
+            }
+        });
+        ReadError::Disk
+    }
+}

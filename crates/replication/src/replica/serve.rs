@@ -1,0 +1,192 @@
+//! What a replica tells consumers and followers.
+
+use std::cmp::Ordering;
+use std::time::{Duration, Instant};
+
+use klamm_metadata::Image;
+use klamm_metadata::request::BrokerRef;
+use klamm_storage::{EpochEnd, Read, TimeSearch, TimestampedOffset};
+use klamm_types::{LeaderEpoch, NodeId, Offset, Timestamp};
+
+use super::{FetchPosition, Replica};
+use crate::ReadError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader<'a> {
+    /// Sees committed records.
+    Consumer {
+        /// Whether it knows that a follower may answer.
+        accepts_follower: bool,
+        /// Where it would like to read from, if the broker steers readers by rack.
+        rack: Option<&'a str>,
+    },
+    /// Sees every record, and its fetch says how much it holds.
+    Follower { broker: BrokerRef, lag_max: Duration },
+    /// Sees every record of any replica, as tools that compare replicas do.
+    Inspector,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub start: Offset,
+    pub high_watermark: Offset,
+}
+
+pub enum Served {
+    /// `None` if there is nothing new.
+    Records(Option<Read>),
+    /// The reader's log parts from this one at or before that point.
+    Diverged(EpochEnd),
+    /// That replica is nearer to the reader.
+    Redirect(NodeId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OffsetQuery {
+    Earliest,
+    Latest,
+    /// The first record that carries the largest timestamp.
+    MaxTimestamp,
+    /// The first record with at least this timestamp.
+    Time(Timestamp),
+}
+
+pub(crate) enum Lookup {
+    Answer(Option<TimestampedOffset>),
+    /// A result at or beyond `visible` counts as `beyond`.
+    Search {
+        search: TimeSearch,
+        visible: Offset,
+        beyond: Result<(), ReadError>,
+    },
+}
+
+impl Replica {
+    pub fn bounds(&self) -> Bounds {
+        Bounds { start: self.log.start(), high_watermark: self.high_watermark }
+    }
+
+    pub fn serve(
+        &mut self,
+        position: FetchPosition,
+        reader: Reader<'_>,
+        image: &Image,
+        now: Instant,
+    ) -> Result<Served, ReadError> {
+        self.check_reader(position.leader_epoch, reader)?;
+        let FetchPosition { offset, last_epoch, .. } = position;
+        if let Some(last_epoch) = last_epoch.filter(|_| self.leadership.is_some()) {
+            let ours = self.log.end_of_epoch(last_epoch);
+            if ours.epoch < last_epoch || ours.end < offset {
+                return Ok(Served::Diverged(ours));
+            }
+        }
+        if offset < self.log.start() || offset > self.log.end() {
+            // Only the leader's word may make a consumer reset its position.
+            let is_leader = self.leadership.is_some();
+            return Err(if is_leader { ReadError::OutOfRange } else { ReadError::NotLeader });
+        }
+        let limit = match reader {
+            Reader::Consumer { rack, .. } => {
+                if let Some(nearer) = rack.and_then(|rack| self.replica_in(rack, offset, image)) {
+                    return Ok(Served::Redirect(nearer));
+                }
+                self.high_watermark
+            }
+            Reader::Follower { broker, lag_max } => {
+                if let Some(leadership) = &mut self.leadership {
+                    leadership.fetched(broker, offset, self.log.end(), now);
+                }
+                self.review_isr(image, lag_max, now);
+                self.log.end()
+            }
+            Reader::Inspector => self.log.end(),
+        };
+        Ok(Served::Records(self.log.read(offset..limit)))
+    }
+
+    /// Where the records of `epoch`, or else of the last epoch before it, end. `None` for an epoch
+    /// that has not begun.
+    pub fn end_of_epoch(
+        &self,
+        current: Option<LeaderEpoch>,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<EpochEnd>, ReadError> {
+        self.check_reader(current, Reader::Consumer { accepts_follower: false, rack: None })?;
+        Ok(match epoch.cmp(&self.state.leader_epoch) {
+            Ordering::Less => Some(self.log.end_of_epoch(epoch)),
+            Ordering::Equal => Some(EpochEnd { epoch, end: self.log.end() }),
+            Ordering::Greater => None,
+        })
+    }
+
+    pub(crate) fn look_up(
+        &self,
+        query: OffsetQuery,
+        epoch: Option<LeaderEpoch>,
+        reader: Reader<'_>,
+    ) -> Result<Lookup, ReadError> {
+        self.check_reader(epoch, reader)?;
+        let is_consumer = matches!(reader, Reader::Consumer { .. });
+        let visible = if is_consumer { self.high_watermark } else { self.log.end() };
+        // The last leader may have shown more than this one knows to be committed.
+        let beyond = match &self.leadership {
+            Some(leader) if visible < leader.epoch_start => Err(ReadError::HighWatermarkUnsettled),
+            _ => Ok(()),
+        };
+        let untimed = |offset, leader_epoch| {
+            Lookup::Answer(Some(TimestampedOffset {
+                offset,
+                timestamp: Timestamp::NONE,
+                leader_epoch,
+            }))
+        };
+        let current = Some(self.state.leader_epoch);
+        let target = match query {
+            OffsetQuery::Earliest => {
+                let start = self.log.start();
+                return Ok(untimed(start, self.log.epoch_at(start).or(current)));
+            }
+            OffsetQuery::Latest => return beyond.map(|()| untimed(visible, current)),
+            OffsetQuery::MaxTimestamp => self.log.max_timestamp().max(Timestamp(0)),
+            OffsetQuery::Time(target) => target,
+        };
+        match self.log.search(target) {
+            Some(search) => Ok(Lookup::Search { search, visible, beyond }),
+            None => beyond.map(|()| Lookup::Answer(None)),
+        }
+    }
+
+    fn check_reader(
+        &self,
+        epoch: Option<LeaderEpoch>,
+        reader: Reader<'_>,
+    ) -> Result<(), ReadError> {
+        match epoch.map(|epoch| epoch.cmp(&self.state.leader_epoch)) {
+            Some(Ordering::Less) => return Err(ReadError::FencedEpoch),
+            Some(Ordering::Greater) => return Err(ReadError::UnknownEpoch),
+            Some(Ordering::Equal) | None => {}
+        }
+        let is_leader = self.leadership.is_some();
+        let may_read = match reader {
+            Reader::Consumer { accepts_follower, .. } => {
+                is_leader || (accepts_follower && self.state.isr.contains(&self.node))
+            }
+            Reader::Follower { broker, .. } => {
+                is_leader && epoch.is_some() && self.state.replicas().contains(&broker.id)
+            }
+            Reader::Inspector => true,
+        };
+        if may_read { Ok(()) } else { Err(ReadError::NotLeader) }
+    }
+
+    /// An in-sync follower in `rack` that has reached `offset`, unless the leader is there itself.
+    fn replica_in(&self, rack: &str, offset: Offset, image: &Image) -> Option<NodeId> {
+        let is_near = |id| image.broker(id).is_some_and(|broker| broker.rack() == Some(rack));
+        let ends = self.leadership.as_ref().filter(|_| !is_near(self.node))?.follower_ends();
+        let usable = ends.filter(|&(id, end)| {
+            is_near(id) && self.state.isr.contains(&id) && end >= Some(offset)
+        });
+        usable.max_by_key(|&(_, end)| end).map(|(id, _)| id)
+    }
+}

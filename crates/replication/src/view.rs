@@ -1,0 +1,81 @@
+//! The metadata together with the partitions that it gives this broker.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use imbl::OrdMap;
+use klamm_config::LogSettings;
+use klamm_metadata::Image;
+use klamm_types::{PartitionId, PartitionIndex, TopicId, TopicName};
+
+use crate::Partition;
+
+/// Immutable. Every partition in it has taken the state that the image gives it, or a later one.
+#[derive(Clone)]
+pub struct View {
+    pub(crate) image: Arc<Image>,
+    pub(crate) topics: OrdMap<TopicId, Arc<HostedTopic>>,
+    pub(crate) published: Instant,
+}
+
+#[derive(Clone)]
+pub struct HostedTopic {
+    pub name: TopicName,
+    pub settings: Arc<LogSettings>,
+    pub traffic: Arc<TopicTraffic>,
+    pub(crate) partitions: OrdMap<PartitionIndex, Arc<Partition>>,
+}
+
+/// Counted here and not in the metrics registry, so that a topic's series end with the topic.
+#[derive(Default)]
+pub struct TopicTraffic {
+    pub(crate) bytes_in: AtomicU64,
+    pub(crate) records_in: AtomicU64,
+    pub(crate) bytes_out: AtomicU64,
+}
+
+impl TopicTraffic {
+    pub(crate) fn produced(&self, bytes: usize, records: i64) {
+        self.bytes_in.fetch_add(bytes as u64, Relaxed);
+        self.records_in.fetch_add(records.unsigned_abs(), Relaxed);
+    }
+
+    pub fn consumed(&self, bytes: usize) {
+        self.bytes_out.fetch_add(bytes as u64, Relaxed);
+    }
+}
+
+impl HostedTopic {
+    pub fn partition(&self, index: PartitionIndex) -> Option<&Arc<Partition>> {
+        self.partitions.get(&index)
+    }
+}
+
+impl View {
+    pub(crate) fn empty() -> Self {
+        Self { image: Arc::default(), topics: OrdMap::new(), published: Instant::now() }
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// When the metadata last changed.
+    pub fn published(&self) -> Instant {
+        self.published
+    }
+
+    /// `None` unless this broker has a replica of one of its partitions.
+    pub fn hosted_topic(&self, id: TopicId) -> Option<&HostedTopic> {
+        self.topics.get(&id).map(|topic| &**topic)
+    }
+
+    pub fn hosted(&self, id: PartitionId) -> Option<&Arc<Partition>> {
+        self.hosted_topic(id.topic)?.partition(id.index)
+    }
+
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.topics.values().flat_map(|topic| topic.partitions.values())
+    }
+}
