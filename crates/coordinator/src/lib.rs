@@ -1,1 +1,19 @@
 //! Consumer groups and their offsets.
+//!
+//! A group belongs to one partition of `__consumer_offsets`, and that partition's leader
+//! coordinates it. `group` holds the rules, as a state machine that does no I/O. `runtime` runs one
+//! such machine for each partition that this broker leads, and knows nothing of groups.
+
+mod coordinator;
+mod group;
+mod runtime;
+mod timers;
+mod wire;
+
+pub use coordinator::GroupCoordinator;
+pub use group::{
+    Blob, Commit, Description, FetchedOffset, GroupId, GroupState, Identity, Join, JoinOutcome,
+    Joined, JoinedMember, Listing, MemberDescription, MemberId, Position, Protocol, SyncRequest,
+    Synced, Text, TopicPartitions, partition_for,
+};
+pub use runtime::Pending;

@@ -1,0 +1,144 @@
+//! The group coordinator, as the handlers see it.
+
+use std::sync::Arc;
+
+use klamm_config::SharedSettings;
+use klamm_protocol::ErrorCode;
+use klamm_replication::Replicas;
+use klamm_types::{PartitionIndex, TopicName};
+
+use crate::group::{
+    Commit, Description, FetchedOffset, GroupId, Identity, Join, JoinOutcome, Listing, Shard,
+    SyncRequest, Synced, TopicPartitions, partition_for,
+};
+use crate::runtime::{Machine, Pending, Runtime, Step, Ticket};
+
+type ShardStep = Step<<Shard as Machine>::Record>;
+
+/// Coordinates the groups of every partition of `__consumer_offsets` that this broker leads.
+///
+/// Each request is awaited twice. The first wait is for a place in its partition's queue, which
+/// fixes the order in which requests take effect. The second, for the [`Pending`] answer, may
+/// overlap with later requests.
+pub struct GroupCoordinator {
+    settings: SharedSettings,
+    runtime: Runtime<Shard>,
+}
+
+impl GroupCoordinator {
+    pub fn new(settings: SharedSettings, replicas: Arc<Replicas>) -> Self {
+        let runtime =
+            Runtime::new(TopicName::CONSUMER_OFFSETS, settings.clone(), replicas, |settings| {
+                Shard::new(&settings.groups, fastrand::u64(..))
+            });
+        Self { settings, runtime }
+    }
+
+    /// Takes up and gives up partitions as their leadership moves. Never returns.
+    pub async fn run(&self) {
+        self.runtime.run().await;
+    }
+
+    pub async fn join(&self, group: GroupId, join: Join) -> Pending<JoinOutcome> {
+        let settings = self.settings.current();
+        self.submit(group, move |shard, group, ticket, step| {
+            shard.join(group, join, &settings.groups, ticket, step);
+        })
+        .await
+    }
+
+    pub async fn sync(&self, group: GroupId, sync: SyncRequest) -> Pending<Synced> {
+        self.submit(group, |shard, group, ticket, step| shard.sync(group, sync, ticket, step)).await
+    }
+
+    pub async fn heartbeat(
+        &self,
+        group: GroupId,
+        member: Identity,
+        generation: i32,
+    ) -> Pending<()> {
+        self.ask(group, move |shard, group, step| shard.heartbeat(group, &member, generation, step))
+            .await
+    }
+
+    /// Answers with an outcome for each member, in order.
+    pub async fn leave(
+        &self,
+        group: GroupId,
+        members: Vec<Identity>,
+    ) -> Pending<Vec<Result<(), ErrorCode>>> {
+        self.ask(group, move |shard, group, step| shard.leave(group, &members, step)).await
+    }
+
+    /// Answers with an outcome for each partition, in order.
+    pub async fn commit(
+        &self,
+        group: GroupId,
+        commit: Commit,
+    ) -> Pending<Vec<Result<(), ErrorCode>>> {
+        let settings = self.settings.current();
+        self.ask(group, move |shard, group, step| {
+            Ok(shard.commit(group, commit, &settings.groups, step))
+        })
+        .await
+    }
+
+    /// `None` asks for every offset of the group.
+    pub async fn fetch(
+        &self,
+        group: GroupId,
+        wanted: Option<Vec<TopicPartitions<PartitionIndex>>>,
+    ) -> Pending<Vec<TopicPartitions<FetchedOffset>>> {
+        self.ask(group, |shard, group, step| Ok(shard.fetch(group, wanted, &*step.topics))).await
+    }
+
+    /// Answers `None` for a group that does not exist.
+    pub async fn describe(&self, group: GroupId) -> Pending<Option<Description>> {
+        self.ask(group, |shard, group, _| Ok(shard.describe(group))).await
+    }
+
+    /// Every group that this broker coordinates. Fails rather than leave out a partition that it
+    /// leads but cannot answer for.
+    pub async fn list(&self) -> impl Future<Output = Result<Vec<Listing>, ErrorCode>> + use<> {
+        let list =
+            |shard: &mut Shard, ticket, step: &mut ShardStep| step.reply(ticket, Ok(shard.list()));
+        let shards = self.runtime.submit_to_all(list).await;
+        async move {
+            let mut groups = Vec::new();
+            for shard in shards {
+                match shard.await {
+                    Ok(listings) => groups.extend(listings),
+                    Err(ErrorCode::NotCoordinator) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(groups)
+        }
+    }
+
+    /// For a request that is answered in its own step.
+    async fn ask<T: Send + Sync + 'static>(
+        &self,
+        group: GroupId,
+        call: impl FnOnce(&mut Shard, &GroupId, &mut ShardStep) -> Result<T, ErrorCode> + Send + 'static,
+    ) -> Pending<T> {
+        self.submit(group, |shard, group, ticket, step| {
+            let answer = call(shard, group, step);
+            step.reply(ticket, answer);
+        })
+        .await
+    }
+
+    async fn submit<T: Send + 'static>(
+        &self,
+        group: GroupId,
+        call: impl FnOnce(&mut Shard, &GroupId, Ticket<T>, &mut ShardStep) + Send + 'static,
+    ) -> Pending<T> {
+        match self.runtime.actor_for(|partition_count| partition_for(&group, partition_count)) {
+            Some(actor) => {
+                actor.submit(move |shard, ticket, step| call(shard, &group, ticket, step)).await
+            }
+            None => Pending::failed(ErrorCode::NotCoordinator),
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Committing and fetching offsets.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use klamm_config::GroupSettings;
+use klamm_protocol::ErrorCode;
+use klamm_types::{LeaderEpoch, Offset, PartitionIndex, Timestamp, TopicId, TopicName};
+
+use super::record::GroupRecord;
+use super::{GroupId, Identity, Shard, Step, Text};
+use crate::runtime::{KnownTopic, Topics};
+use crate::wire::TEXT_BYTES_MAX;
+
+/// A topic's name, and something for each of some of its partitions.
+pub type TopicPartitions<T> = (Text, Vec<T>);
+pub type FetchedOffset = (PartitionIndex, Option<Position>);
+
+/// How far a group has read in one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub offset: Offset,
+    pub leader_epoch: Option<LeaderEpoch>,
+    pub metadata: Text,
+}
+
+#[derive(Debug)]
+pub struct Commit {
+    pub member: Identity,
+    /// Negative from a client that is not a member.
+    pub generation: i32,
+    /// Only old versions of the request can ask for one.
+    pub retention: Option<Duration>,
+    pub topics: Vec<TopicPartitions<(PartitionIndex, Position)>>,
+}
+
+pub type Partition = (TopicName, PartitionIndex);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OffsetKey {
+    pub group: GroupId,
+    pub partition: Partition,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Committed {
+    pub position: Position,
+    pub committed_at: Timestamp,
+    /// The record that has room for this has none for the topic id or the leader epoch.
+    pub expires_at: Option<Timestamp>,
+    pub topic_id: Option<TopicId>,
+}
+
+/// Whether the topic is gone, or is now another one of the same name.
+pub fn is_deleted(name: &str, id: Option<TopicId>, topics: &dyn Topics) -> bool {
+    topics.named(name).is_none_or(|topic| id.is_some_and(|id| id != topic.id))
+}
+
+impl Committed {
+    fn new(
+        position: Position,
+        topic: TopicId,
+        retention: Option<Duration>,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            position: Position {
+                leader_epoch: position.leader_epoch.filter(|_| retention.is_none()),
+                ..position
+            },
+            committed_at: now,
+            expires_at: retention.map(|retention| now + retention),
+            topic_id: retention.is_none().then_some(topic),
+        }
+    }
+}
+
+impl Shard {
+    /// Returns an outcome for each partition, in the order of the request.
+    pub fn commit(
+        &mut self,
+        id: &GroupId,
+        commit: Commit,
+        settings: &GroupSettings,
+        step: &mut Step,
+    ) -> Vec<Result<(), ErrorCode>> {
+        let admitted = self.admit_commit(id, &commit, step);
+        let metadata_bytes_max = settings.metadata_bytes_max.min(TEXT_BYTES_MAX);
+        let topics = step.topics.clone();
+        let mut outcomes = Vec::new();
+        for (name, partitions) in commit.topics {
+            let topic = topics.named(&name);
+            outcomes.extend(partitions.into_iter().map(|(index, position)| {
+                let topic = topic.filter(|topic| has_partition(topic, index));
+                let topic = topic.ok_or(ErrorCode::UnknownTopicOrPartition)?;
+                admitted?;
+                if position.metadata.len() > metadata_bytes_max {
+                    return Err(ErrorCode::OffsetMetadataTooLarge);
+                }
+                let key = OffsetKey { group: id.clone(), partition: (topic.name.clone(), index) };
+                let committed =
+                    Committed::new(position, topic.id, commit.retention, step.timestamp);
+                self.write_offset(key, Some(committed), step);
+                Ok(())
+            }));
+        }
+        outcomes
+    }
+
+    fn admit_commit(
+        &mut self,
+        id: &GroupId,
+        commit: &Commit,
+        step: &Step,
+    ) -> Result<(), ErrorCode> {
+        if id.len() > TEXT_BYTES_MAX {
+            return Err(ErrorCode::InvalidGroupId);
+        }
+        if commit.generation >= 0 && !self.groups.contains_key(id) {
+            return Err(ErrorCode::GroupIdNotFound);
+        }
+        self.update(id, |group| {
+            group.classic.admit_commit(&commit.member, commit.generation, step.now)
+        })
+    }
+
+    pub(super) fn write_offset(
+        &mut self,
+        key: OffsetKey,
+        value: Option<Committed>,
+        step: &mut Step,
+    ) {
+        let previous = self.set_offset(&key, value.clone());
+        step.write(GroupRecord::Offset(key.clone(), value), GroupRecord::Offset(key, previous));
+    }
+
+    /// The one way to change an offset. Returns what it replaced.
+    pub(super) fn set_offset(
+        &mut self,
+        key: &OffsetKey,
+        value: Option<Committed>,
+    ) -> Option<Committed> {
+        let (topic, _) = &key.partition;
+        if let Some(committed) = &value {
+            self.sweep.add_offset(topic, committed.topic_id);
+        }
+        let previous = self.update(&key.group, |group| match value {
+            Some(committed) => group.offsets.insert(key.partition.clone(), committed),
+            None => group.offsets.remove(&key.partition),
+        });
+        if let Some(committed) = &previous {
+            self.sweep.remove_offset(topic, committed.topic_id);
+        }
+        previous
+    }
+
+    /// `None` asks for every offset of the group. The offsets of deleted topics are gone from
+    /// here at once, though their tombstones may take a while.
+    pub fn fetch(
+        &self,
+        id: &str,
+        wanted: Option<Vec<TopicPartitions<PartitionIndex>>>,
+        topics: &dyn Topics,
+    ) -> Vec<TopicPartitions<FetchedOffset>> {
+        let Some(wanted) = wanted else { return self.fetch_all(id, topics) };
+        let offsets = self.groups.get(id).map(|group| &group.offsets);
+        let position = |topic: KnownTopic<'_>, index| {
+            let committed = offsets?.get(&(topic.name.clone(), index))?;
+            let is_current = committed.topic_id.is_none_or(|id| id == topic.id);
+            is_current.then(|| committed.position.clone())
+        };
+        // Answering repeats would let a small request ask for a huge reply.
+        let mut answered = HashSet::new();
+        let fetch_topic = |(name, indexes): TopicPartitions<PartitionIndex>| {
+            let topic = topics.named(&name);
+            let partitions = indexes
+                .into_iter()
+                .filter(|&index| topic.is_none_or(|topic| answered.insert((topic.id, index))))
+                .map(|index| (index, topic.and_then(|topic| position(topic, index))))
+                .collect();
+            (name, partitions)
+        };
+        wanted.into_iter().map(fetch_topic).collect()
+    }
+
+    fn fetch_all(&self, id: &str, topics: &dyn Topics) -> Vec<TopicPartitions<FetchedOffset>> {
+        let mut fetched: Vec<TopicPartitions<FetchedOffset>> = Vec::new();
+        for ((topic, index), committed) in self.groups.get(id).into_iter().flat_map(|g| &g.offsets)
+        {
+            if is_deleted(topic, committed.topic_id, topics) {
+                continue;
+            }
+            let offset = (*index, Some(committed.position.clone()));
+            match fetched.last_mut() {
+                Some((name, partitions)) if **name == **topic => partitions.push(offset),
+                _ => fetched.push((topic.as_str().into(), vec![offset])),
+            }
+        }
+        fetched
+    }
+}
+
+fn has_partition(topic: &KnownTopic<'_>, index: PartitionIndex) -> bool {
+    usize::try_from(index.0).is_ok_and(|index| index < topic.partition_count)
+}

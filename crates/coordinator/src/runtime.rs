@@ -1,0 +1,63 @@
+//! Runs a state machine on each partition of an internal topic that this broker leads.
+//!
+//! A machine changes its memory at once and describes the change as records, so that the next
+//! request builds on it without waiting for replication. Two rules make that safe:
+//!
+//! - No reply leaves until every write before it is replicated, in the same leader epoch.
+//! - If the log refuses a write, the machine is told to take it back.
+
+mod actor;
+mod log;
+mod shards;
+mod step;
+
+use std::time::Instant;
+
+use klamm_types::{TopicId, TopicName};
+
+pub use shards::Runtime;
+pub use step::{Pending, Step, Ticket};
+
+use crate::wire::RecordError;
+
+/// The state of one partition. It has no clock and does no I/O: see [`Step`].
+pub trait Machine: Send + 'static {
+    type Record: Record;
+
+    /// Applies a record that was in the log before this machine started.
+    fn replay(&mut self, record: Self::Record);
+
+    /// Called once, after the last replayed record.
+    fn resume(&mut self, step: &mut Step<Self::Record>);
+
+    /// Called after `resume`, and whenever the topics may have changed.
+    fn follow_topics(&mut self, step: &mut Step<Self::Record>);
+
+    /// Takes back a write that the log refused, given the record that it was to replace. Later
+    /// writes are taken back first.
+    fn revert(&mut self, previous: Self::Record, step: &mut Step<Self::Record>);
+
+    fn next_deadline(&self) -> Option<Instant>;
+
+    /// Does some of what is due. The rest stays due, so that one step's writes stay small.
+    fn expire(&mut self, step: &mut Step<Self::Record>);
+}
+
+/// An entry of a compacted log: the latest value of a key, or its removal.
+pub trait Record: Sized + Send + Sync + 'static {
+    fn key(&self) -> Vec<u8>;
+    fn value(&self) -> Option<Vec<u8>>;
+    fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Self, RecordError>;
+}
+
+/// A snapshot of the cluster's topics.
+pub trait Topics: Send + Sync {
+    fn named(&self, name: &str) -> Option<KnownTopic<'_>>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct KnownTopic<'a> {
+    pub name: &'a TopicName,
+    pub id: TopicId,
+    pub partition_count: usize,
+}

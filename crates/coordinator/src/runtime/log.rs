@@ -1,0 +1,120 @@
+//! A replicated partition, as an actor's log.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use klamm_config::SharedSettings;
+use klamm_records::Batch;
+use klamm_replication::{
+    Acks, AppendError, Appended, FetchPosition, Partition, Reader, Replicas, Subscription, View,
+};
+use klamm_types::{LeaderEpoch, Offset, PartitionId};
+use tokio::time::timeout_at;
+
+use super::actor::{End, Log, LogError};
+use super::{KnownTopic, Topics};
+
+/// How much is replayed before other tasks get a turn.
+const READ_BYTES_MAX: usize = 256 << 10;
+
+/// `Some` if this broker leads the partition, in the epoch that `view` shows.
+///
+/// A partition changes just before the view that says so is published. With the older view, a new
+/// coordinator would take topics that it has not heard of yet for deleted, and drop their offsets.
+pub fn led(view: &View, id: PartitionId) -> Option<(&Arc<Partition>, LeaderEpoch)> {
+    let (partition, epoch) = (view.hosted(id)?, view.image().partition(id)?.leader_epoch);
+    (partition.leader_epoch() == Some(epoch)).then_some((partition, epoch))
+}
+
+pub struct PartitionLog {
+    pub partition: Arc<Partition>,
+    pub epoch: LeaderEpoch,
+    pub replicas: Arc<Replicas>,
+    pub settings: SharedSettings,
+}
+
+impl PartitionLog {
+    /// Follows the partition as a reader does, since no receipt exists for what others appended.
+    async fn high_watermark_at(&self, end: Offset) -> Result<(), LogError> {
+        let position =
+            FetchPosition { offset: end, leader_epoch: Some(self.epoch), last_epoch: None };
+        loop {
+            let watcher = Arc::default();
+            let subscription = Some(Subscription { watcher: &watcher, token: 0 });
+            let view = self.replicas.view();
+            let fetched =
+                self.partition.fetch(position, Reader::Inspector, view.image(), subscription);
+            drop(view);
+            match (fetched.served, fetched.bounds) {
+                (Ok(_), Some(bounds)) if bounds.high_watermark >= end => return Ok(()),
+                (Ok(_), Some(_)) => watcher.changed().await,
+                _ => return Err(LogError::Lost),
+            }
+        }
+    }
+}
+
+impl Log for PartitionLog {
+    type Receipt = Appended;
+
+    fn topics(&self) -> Option<Arc<dyn Topics>> {
+        let view = self.replicas.view();
+        let (_, epoch) = led(&view, self.partition.id())?;
+        (epoch == self.epoch).then_some(view)
+    }
+
+    async fn read(&self, from: Offset) -> Result<Vec<u8>, LogError> {
+        self.topics().ok_or(LogError::Lost)?;
+        self.partition.replay(from, READ_BYTES_MAX).await.map_err(|_| LogError::Lost)
+    }
+
+    async fn append(&self, batch: &Batch<'_>) -> Result<Appended, LogError> {
+        let topic = self.partition.id().topic;
+        let bytes_max =
+            self.replicas.view().hosted_topic(topic).map(|t| t.settings.message_bytes_max);
+        if batch.header().size() > bytes_max.ok_or(LogError::Lost)? {
+            return Err(LogError::TooLarge);
+        }
+        Ok(self.partition.append(batch, Acks::All, Some(self.epoch)).await?)
+    }
+
+    async fn replicated(&self, end: End<Appended>, deadline: Instant) -> Result<(), LogError> {
+        match end {
+            End::Appended(appended) => {
+                Ok(self.partition.acknowledged(&appended, deadline.into()).await?)
+            }
+            End::Loaded(end) => {
+                let reached = timeout_at(deadline.into(), self.high_watermark_at(end)).await;
+                reached.unwrap_or(Err(LogError::Unavailable))
+            }
+        }
+    }
+
+    fn commit_timeout(&self) -> Duration {
+        self.settings.current().groups.commit_timeout
+    }
+}
+
+impl From<AppendError> for LogError {
+    fn from(error: AppendError) -> Self {
+        match error {
+            // Our batches have no producer, so a sequence error leaves the log in doubt too.
+            AppendError::NotLeader | AppendError::Disk | AppendError::Sequence(_) => Self::Lost,
+            AppendError::TooFewReplicas
+            | AppendError::TooFewReplicasAfterAppend
+            | AppendError::TimedOut => Self::Unavailable,
+            AppendError::LargerThanSegment => Self::TooLarge,
+        }
+    }
+}
+
+impl Topics for View {
+    fn named(&self, name: &str) -> Option<KnownTopic<'_>> {
+        let topic = self.image().topic_named(name)?;
+        Some(KnownTopic {
+            name: &topic.name,
+            id: topic.id,
+            partition_count: topic.partitions.len(),
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! Keeps one actor running for each partition that this broker leads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use klamm_config::{Settings, SharedSettings};
+use klamm_replication::{Replicas, View};
+use klamm_types::{LeaderEpoch, PartitionId, PartitionIndex};
+use parking_lot::RwLock;
+use tracing::Instrument;
+
+use super::actor::Handle;
+use super::log::{PartitionLog, led};
+use super::{Machine, Pending, Step, Ticket};
+
+pub struct Runtime<M: Machine> {
+    topic: &'static str,
+    settings: SharedSettings,
+    replicas: Arc<Replicas>,
+    new_machine: fn(&Settings) -> M,
+    actors: RwLock<BTreeMap<PartitionId, Running<M>>>,
+}
+
+struct Running<M: Machine> {
+    epoch: LeaderEpoch,
+    handle: Handle<M>,
+}
+
+impl<M: Machine> Runtime<M> {
+    pub fn new(
+        topic: &'static str,
+        settings: SharedSettings,
+        replicas: Arc<Replicas>,
+        new_machine: fn(&Settings) -> M,
+    ) -> Self {
+        Self { topic, settings, replicas, new_machine, actors: RwLock::default() }
+    }
+
+    /// Starts actors before anyone asks for them, and tells them when the metadata changes.
+    /// One whose epoch is over then ends by itself.
+    pub async fn run(&self) {
+        let mut views = self.replicas.watch();
+        loop {
+            self.start_all();
+            self.actors.read().values().for_each(|actor| actor.handle.wake());
+            if views.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// `choose` picks a partition, given how many there are. `None` unless this broker leads it.
+    pub fn actor_for(&self, choose: impl FnOnce(usize) -> PartitionIndex) -> Option<Handle<M>> {
+        let view = self.replicas.view();
+        let topic = view.image().topic_named(self.topic).filter(|t| !t.partitions.is_empty())?;
+        self.actor(&view, topic.partition_id(choose(topic.partitions.len())))
+    }
+
+    pub async fn submit_to_all<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&mut M, Ticket<T>, &mut Step<M::Record>) + Copy + Send + 'static,
+    ) -> Vec<Pending<T>> {
+        let mut answers = Vec::new();
+        for actor in self.start_all() {
+            answers.push(actor.submit(call).await);
+        }
+        answers
+    }
+
+    /// Returns every actor, whether or not it was running before.
+    fn start_all(&self) -> Vec<Handle<M>> {
+        let view = self.replicas.view();
+        let Some(topic) = view.image().topic_named(self.topic) else { return Vec::new() };
+        let ids = topic.partitions.keys().map(|&index| topic.partition_id(index));
+        ids.filter_map(|id| self.actor(&view, id)).collect()
+    }
+
+    /// Starts the actor if need be, so that a request need not wait for [`Self::run`] to see `view`.
+    fn actor(&self, view: &View, id: PartitionId) -> Option<Handle<M>> {
+        let (partition, epoch) = led(view, id)?;
+        // An epoch never has two actors at once, since each takes itself for the only writer.
+        let current = |actors: &BTreeMap<PartitionId, Running<M>>| {
+            let actor = actors.get(&id)?;
+            (actor.epoch >= epoch && !actor.handle.has_ended()).then(|| actor.handle.clone())
+        };
+        if let Some(handle) = current(&self.actors.read()) {
+            return Some(handle);
+        }
+        let mut actors = self.actors.write();
+        current(&actors).or_else(|| {
+            let log = PartitionLog {
+                partition: partition.clone(),
+                epoch,
+                replicas: self.replicas.clone(),
+                settings: self.settings.clone(),
+            };
+            let (handle, actor) = Handle::new((self.new_machine)(&self.settings.current()), log);
+            let span =
+                tracing::info_span!("coordinator", topic = self.topic, partition = id.index.0);
+            tokio::spawn(actor.instrument(span));
+            actors.insert(id, Running { epoch, handle: handle.clone() });
+            Some(handle)
+        })
+    }
+}
