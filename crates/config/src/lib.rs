@@ -21,8 +21,8 @@ pub use describe::{Described, Source, Synonym};
 pub use error::{SettingError, Warning};
 pub use key::Kind;
 pub use settings::{
-    GroupSettings, LogSettings, NetworkSettings, NodeSettings, QuorumSettings, Roles, Settings,
-    SharedSettings, TopicSettings, default_min_insync_replicas,
+    GroupSettings, LogSettings, NetworkSettings, NodeSettings, QuorumSettings, ReplicationSettings,
+    Roles, Settings, SharedSettings, TopicSettings, default_min_insync_replicas,
 };
 pub use sources::Sources;
 pub use topic::{check_topic_setting, check_topic_settings};

@@ -13,8 +13,8 @@ use crate::table::broker::{self, *};
 use crate::table::{self, foreign};
 use crate::values::{Lookup, Values};
 use crate::{
-    GroupSettings, NetworkSettings, NodeSettings, Roles, SettingError, Settings, Sources,
-    TopicSettings, Warning, listeners, quorum, topic,
+    GroupSettings, NetworkSettings, NodeSettings, ReplicationSettings, Roles, SettingError,
+    Settings, Sources, TopicSettings, Warning, listeners, quorum, topic,
 };
 
 /// As long as Kafka's longest time, which unlike `Duration::MAX` can be added to an `Instant`.
@@ -59,6 +59,7 @@ impl Settings {
             network: network(lookup, listeners)?,
             quorum,
             topics: topics(lookup),
+            replication: replication(lookup),
             groups: groups(lookup)?,
             log: topic::log_settings(values.for_topic(&Values::default())),
             values,
@@ -216,6 +217,18 @@ fn topics(lookup: Lookup<'_>) -> TopicSettings {
         partitions: lookup.get(NUM_PARTITIONS),
         replication_factor: lookup.optional(REPLICATION_FACTOR),
         producer_expiry: lookup.duration(PRODUCER_EXPIRY),
+    }
+}
+
+fn replication(lookup: Lookup<'_>) -> ReplicationSettings {
+    let lag_time_max = lookup.duration(REPLICA_LAG_MAX);
+    ReplicationSettings {
+        lag_time_max,
+        fetch_wait: lookup.duration(REPLICA_FETCH_WAIT).min(lag_time_max / 2),
+        fetch_partition_bytes: lookup.get(REPLICA_PARTITION_BYTES),
+        fetch_response_bytes: lookup.get(REPLICA_RESPONSE_BYTES),
+        rack_aware_reads: lookup.text(REPLICA_SELECTOR).is_some(),
+        restore_preferred_leaders: lookup.get(LEADER_REBALANCE),
     }
 }
 

@@ -38,6 +38,7 @@ pub struct Settings {
     pub network: NetworkSettings,
     pub quorum: QuorumSettings,
     pub topics: TopicSettings,
+    pub replication: ReplicationSettings,
     pub groups: GroupSettings,
     /// What applies to a topic that has no settings of its own.
     pub log: LogSettings,
@@ -110,6 +111,18 @@ pub struct TopicSettings {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub struct ReplicationSettings {
+    pub lag_time_max: Duration,
+    /// At most half of `lag_time_max`, so that an idle follower does not look like a slow one.
+    pub fetch_wait: Duration,
+    pub fetch_partition_bytes: i32,
+    pub fetch_response_bytes: i32,
+    /// Whether consumers are sent to a follower in their rack.
+    pub rack_aware_reads: bool,
+    pub restore_preferred_leaders: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct GroupSettings {
     pub offsets_partitions: i32,
     /// `None` means the smaller of 3 and the cluster's size.
@@ -143,6 +156,7 @@ pub struct LogSettings {
     pub flush_messages: Option<u64>,
     /// `None` means [`default_min_insync_replicas`].
     pub min_insync_replicas: Option<usize>,
+    pub unclean_election: bool,
 }
 
 /// What `min.insync.replicas` is for a partition with so many replicas, if nobody has set it.

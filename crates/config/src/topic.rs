@@ -88,5 +88,6 @@ pub(crate) fn log_settings(lookup: Lookup<'_>) -> LogSettings {
         index_interval_bytes: lookup.get(INDEX_INTERVAL),
         flush_messages: Some(lookup.get(FLUSH_MESSAGES)).filter(|&n| n != i64::MAX.unsigned_abs()),
         min_insync_replicas: lookup.optional(MIN_INSYNC_REPLICAS),
+        unclean_election: lookup.get(UNCLEAN_ELECTION),
     }
 }

@@ -71,7 +71,11 @@ impl Controller {
                 assignments
             }
             Layout::Counts { partitions, replication_factor } => {
-                let replicas = match replication_factor.or(cx.settings.topics.replication_factor) {
+                let configured = match name.as_str() {
+                    TopicName::CONSUMER_OFFSETS => cx.settings.groups.offsets_replication_factor,
+                    _ => cx.settings.topics.replication_factor,
+                };
+                let replicas = match replication_factor.or(configured) {
                     Some(replicas) => replicas,
                     None => self.size_dependent_replicas(image, cx)?,
                 };

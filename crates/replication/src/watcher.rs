@@ -8,14 +8,14 @@ use tokio::sync::Notify;
 #[derive(Default)]
 pub struct Watcher {
     /// Bounded by the subscriptions, each of which fires once.
-    changed: Mutex<Vec<u64>>,
+    changed: Mutex<Vec<usize>>,
     wake: Notify,
 }
 
 impl Watcher {
-    /// Moves the tokens of the subscriptions that have fired into `tokens`.
-    pub fn take_changed(&self, tokens: &mut Vec<u64>) {
-        tokens.append(&mut self.changed.lock());
+    /// The tokens of the subscriptions that have fired.
+    pub fn take_changed(&self) -> Vec<usize> {
+        std::mem::take(&mut self.changed.lock())
     }
 
     /// May return early.
@@ -28,7 +28,7 @@ impl Watcher {
 #[derive(Clone, Copy)]
 pub struct Subscription<'a> {
     pub watcher: &'a Arc<Watcher>,
-    pub token: u64,
+    pub token: usize,
 }
 
 impl Subscription<'_> {
@@ -39,7 +39,7 @@ impl Subscription<'_> {
 }
 
 #[derive(Default)]
-pub(crate) struct Subscribers(Vec<(Weak<Watcher>, u64)>);
+pub(crate) struct Subscribers(Vec<(Weak<Watcher>, usize)>);
 
 impl Subscribers {
     pub fn add(&mut self, subscription: Subscription<'_>) {

@@ -117,6 +117,26 @@ keys! {
     PRODUCER_EXPIRY = Key::new("producer.id.expiration.ms", Int).default("86400000").min(1)
         .doc("How long a partition remembers an idempotent producer that has stopped writing.");
 
+    // Replication
+
+    REPLICA_LAG_MAX = Key::new("replica.lag.time.max.ms", Long).default("30000").min(1)
+        .doc("How long a follower may fail to catch up before it leaves the ISR.");
+    REPLICA_FETCH_WAIT = Key::new("replica.fetch.wait.max.ms", Int).default("500").min(1)
+        .doc("How long a follower's fetch waits for records; half of replica.lag.time.max.ms if \
+              that is less.");
+    REPLICA_PARTITION_BYTES = Key::new("replica.fetch.max.bytes", Int).default("1048576").min(0)
+        .doc("The most that a follower fetches of one partition at once, unless a batch is larger.");
+    REPLICA_RESPONSE_BYTES = Key::new("replica.fetch.response.max.bytes", Int)
+        .default("10485760").min(0)
+        .doc("The most that a follower fetches from one leader at once, unless a batch is larger.");
+    REPLICA_SELECTOR = Key::new("replica.selector.class", String)
+        .check(Custom("org.apache.kafka.common.replica.RackAwareReplicaSelector, or nothing", |class| {
+            ["", "org.apache.kafka.common.replica.RackAwareReplicaSelector"].contains(&class)
+        }))
+        .doc("If set, a consumer with client.rack reads from an in-sync replica in its rack.");
+    LEADER_REBALANCE = Key::new("auto.leader.rebalance.enable", Boolean).default("true")
+        .doc("Whether leadership returns to the preferred replica once that is in sync again.");
+
     // Groups
 
     OFFSETS_PARTITIONS = Key::new("offsets.topic.num.partitions", Int).default("50").min(1)
@@ -178,8 +198,7 @@ keys! {
     MIN_INSYNC_REPLICAS = Key::new("min.insync.replicas", Int)
         .preset(Preset::MinInsyncReplicas).min(1)
         .doc("How many replicas must be in sync for a write with acks=all to be accepted.");
-    UNCLEAN_ELECTION = Key::new("unclean.leader.election.enable", Boolean)
-        .default("false").not_yet()
+    UNCLEAN_ELECTION = Key::new("unclean.leader.election.enable", Boolean).default("false")
         .doc("Whether a replica that lacks committed records may become the leader.");
 
     // Defaults for topics: storing

@@ -35,6 +35,7 @@ fn a_topics_settings_beat_the_brokers() {
         index_interval_bytes: 10,
         flush_messages: Some(1),
         min_insync_replicas: Some(3),
+        unclean_election: false,
     };
     assert_eq!(broker.log_settings(&topic), expected);
     assert_eq!(broker.log_settings(&overrides("internal.segment.bytes=99")).segment_bytes, 99);
