@@ -1,0 +1,35 @@
+use std::path::PathBuf;
+
+use klamm_storage::{DirectoryError, StorageError};
+use klamm_types::ClusterId;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot use the metadata log: {0}")]
+    Storage(#[from] StorageError),
+    #[error(transparent)]
+    Directory(#[from] DirectoryError),
+    #[error("this node belongs to cluster {expected}, but the quorum is that of cluster {found}")]
+    OtherCluster { expected: ClusterId, found: ClusterId },
+    #[error(
+        "the metadata log of cluster {cluster} is missing from {path:?}, and no other controller \
+         is configured to copy it from; restore it from a backup"
+    )]
+    LogMissing { cluster: ClusterId, path: PathBuf },
+    #[error("cannot start the quorum: {0}")]
+    Raft(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum AskError {
+    /// The request was surely not applied.
+    #[error(
+        "no controller is active, so nothing was changed; a majority of the quorum's voters must \
+         be running and reach each other"
+    )]
+    NoController,
+    /// The request may have been applied, or may still be.
+    #[error("the controller did not answer in time, so the request may or may not take effect")]
+    Unknown,
+}

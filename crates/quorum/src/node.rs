@@ -1,0 +1,159 @@
+//! What all the quorum's tasks on one node share, whatever the node's roles.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use klamm_config::SharedSettings;
+use klamm_storage::LogDirectory;
+use klamm_types::{ClusterId, HostPort, NodeId};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::StartError;
+use crate::feed::Feed;
+use crate::leader::Desk;
+use crate::report;
+
+/// One leadership of the quorum.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leader {
+    pub node: NodeId,
+    pub term: u64,
+    pub address: Option<HostPort>,
+}
+
+/// What this node believes about the quorum.
+#[derive(Clone, Default)]
+pub struct View {
+    /// `None` also while the leader is given up for dead, or is this node and cut off.
+    pub leader: Option<Leader>,
+    /// There while this node is the active controller.
+    pub desk: Option<Desk>,
+    pub broker_voters: BTreeSet<NodeId>,
+    last_leadership: Option<(NodeId, u64)>,
+}
+
+pub struct Node {
+    pub id: NodeId,
+    pub settings: SharedSettings,
+    pub directory: Arc<LogDirectory>,
+    /// This node's controller listener, as advertised.
+    pub address: Option<HostPort>,
+    pub feed: Arc<Feed>,
+    pub view: watch::Sender<View>,
+    pub runtime: Handle,
+    pub tasks: TaskTracker,
+    pub stopping: CancellationToken,
+    failure: watch::Sender<Option<String>>,
+}
+
+impl Node {
+    pub fn new(
+        settings: SharedSettings,
+        directory: Arc<LogDirectory>,
+        address: Option<HostPort>,
+    ) -> Self {
+        Self {
+            id: settings.current().node.id,
+            settings,
+            directory,
+            address,
+            feed: Arc::default(),
+            view: watch::Sender::default(),
+            runtime: Handle::current(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            failure: watch::Sender::default(),
+        }
+    }
+
+    /// Runs `task` on the control runtime until the quorum stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = self.stopping.clone().run_until_cancelled_owned(task);
+        self.tasks.spawn_on(task, &self.runtime);
+    }
+
+    /// Asks for the process to end. The first cause counts.
+    pub fn fail(&self, cause: impl Display) {
+        self.failure.send_modify(|failure| {
+            failure.get_or_insert_with(|| cause.to_string());
+        });
+    }
+
+    pub async fn failed(&self) -> String {
+        until(&self.failure, Clone::clone).await
+    }
+
+    /// The cluster that this node's data or settings tie it to.
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.directory
+            .identity()
+            .cluster
+            .or_else(|| self.settings.current().node.cluster_id.clone())
+    }
+
+    pub fn check_cluster(&self, found: &ClusterId) -> Result<(), StartError> {
+        let ties =
+            [self.directory.identity().cluster, self.settings.current().node.cluster_id.clone()];
+        match ties.into_iter().flatten().find(|expected| expected != found) {
+            Some(expected) => Err(StartError::OtherCluster { expected, found: found.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    pub fn set_leader(&self, leader: Option<Leader>) {
+        self.view.send_if_modified(|view| {
+            if view.leader == leader {
+                return false;
+            }
+            if let Some(&Leader { node, term, .. }) = leader.as_ref()
+                && view.last_leadership.replace((node, term)) != Some((node, term))
+            {
+                report::new_leader(node, term);
+            }
+            // Whichever leadership the desk belonged to is over.
+            if view.leader.as_ref().map(Leader::id) != leader.as_ref().map(Leader::id) {
+                view.desk = None;
+                report::is_active(false);
+            }
+            view.leader = leader;
+            true
+        });
+    }
+
+    pub fn set_broker_voters(&self, voters: BTreeSet<NodeId>) {
+        self.view.send_if_modified(|view| {
+            std::mem::replace(&mut view.broker_voters, voters) != view.broker_voters
+        });
+    }
+}
+
+impl Leader {
+    pub fn id(&self) -> (NodeId, u64) {
+        (self.node, self.term)
+    }
+}
+
+/// Waits until `pick` finds something in the watched value.
+pub async fn until<T, U>(watched: &watch::Sender<T>, mut pick: impl FnMut(&T) -> Option<U>) -> U {
+    let mut values = watched.subscribe();
+    loop {
+        if let Some(found) = pick(&values.borrow_and_update()) {
+            return found;
+        }
+        values.changed().await.expect("the sender is borrowed");
+    }
+}
+
+/// For I/O, and for work that grows with the metadata: the runtime's threads carry heartbeats.
+pub async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop the caller.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
