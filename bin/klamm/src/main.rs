@@ -1,1 +1,40 @@
-fn main() {}
+//! The command line.
+
+mod dev;
+mod logging;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// An Apache Kafka replacement in one binary.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one node. With no settings it is a whole cluster, on localhost:9092
+    Serve(serve::Serve),
+    /// Run a cluster on this machine, until Ctrl-C
+    Dev(dev::Dev),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = logging::start().and_then(|()| match cli.command {
+        Command::Serve(serve) => serve.run(),
+        Command::Dev(dev) => dev.run(),
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("klamm: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,1 +1,46 @@
 //! Wires a node together, starts it and stops it.
+//!
+//! Clients and replication run on the data runtime. Raft, heartbeats and probes run on the control
+//! runtime, which never takes a partition's lock, so that neither load nor a stalled disk looks
+//! like death.
+
+mod directories;
+mod listeners;
+mod membership;
+mod node;
+mod observed;
+mod stall;
+mod stopping;
+
+use anyhow::Result;
+use klamm_config::{Settings, Warning};
+use tokio::runtime::Builder;
+
+use crate::directories::Directories;
+use crate::listeners::Listeners;
+use crate::node::Node;
+pub use crate::stopping::StopSignals;
+
+const CONTROL_THREADS: usize = 2;
+
+/// Runs a node until SIGTERM, SIGINT or `stop`. An error is one line for the operator.
+pub fn run(settings: Settings, warnings: &[Warning], stop: impl Future<Output = ()>) -> Result<()> {
+    // What commonly fails comes first, so that its error is all that is printed.
+    let listeners = Listeners::bind(&settings)?;
+    let directories = Directories::open(&settings)?;
+
+    let data = Builder::new_multi_thread().thread_name("data").enable_all().build()?;
+    let mut control = Builder::new_multi_thread();
+    let control =
+        control.thread_name("control").worker_threads(CONTROL_THREADS).enable_all().build()?;
+    let outcome = control.block_on(async {
+        let signals = StopSignals::listen()?;
+        let node = Node::open(settings, directories, &listeners, data.handle().clone()).await?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        node.run(listeners, signals, stop).await
+    });
+    // All that must be durable is by now, and a thread may be stuck in a stalled disk.
+    data.shutdown_background();
+    control.shutdown_background();
+    outcome
+}

@@ -229,6 +229,7 @@ fn replication(lookup: Lookup<'_>) -> ReplicationSettings {
         fetch_response_bytes: lookup.get(REPLICA_RESPONSE_BYTES),
         rack_aware_reads: lookup.text(REPLICA_SELECTOR).is_some(),
         restore_preferred_leaders: lookup.get(LEADER_REBALANCE),
+        stall_timeout: lookup.duration(STALL_TIMEOUT),
     }
 }
 

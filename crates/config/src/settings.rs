@@ -120,6 +120,7 @@ pub struct ReplicationSettings {
     /// Whether consumers are sent to a follower in their rack.
     pub rack_aware_reads: bool,
     pub restore_preferred_leaders: bool,
+    pub stall_timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]

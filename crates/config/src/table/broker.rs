@@ -134,6 +134,8 @@ keys! {
             ["", "org.apache.kafka.common.replica.RackAwareReplicaSelector"].contains(&class)
         }))
         .doc("If set, a consumer with client.rack reads from an in-sync replica in its rack.");
+    STALL_TIMEOUT = Key::new("log.dir.failure.timeout.ms", Long).default("10000").min(1)
+        .doc("How long a log directory may not answer before the broker hands over its partitions.");
     LEADER_REBALANCE = Key::new("auto.leader.rebalance.enable", Boolean).default("true")
         .doc("Whether leadership returns to the preferred replica once that is in sync again.");
 

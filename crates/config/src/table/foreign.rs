@@ -74,7 +74,6 @@ pub const NOT_YET: &[&str] = &[
     "initial.broker.registration.timeout.ms",
     "listener.name.*",
     "log.cleaner.*",
-    "log.dir.failure.timeout.ms",
     "max.connection.creation.rate",
     "max.connections",
     "max.connections.per.ip.overrides",

@@ -1,0 +1,98 @@
+//! Each domain's errors as the protocol's codes. No arm is a wildcard, so that a new error forces
+//! a choice.
+
+use klamm_metadata::request::{Reason, Refusal};
+use klamm_protocol::{ErrorCode, StrBytes};
+use klamm_quorum::AskError;
+use klamm_records::Rejection;
+use klamm_replication::{AppendError, ReadError};
+use klamm_storage::SequenceError;
+
+/// An error code, with words for the replies that have room for them.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Problem {
+    pub code: ErrorCode,
+    message: String,
+}
+
+impl Problem {
+    pub fn new(code: ErrorCode, message: impl ToString) -> Self {
+        Self { code, message: message.to_string() }
+    }
+
+    pub fn message(&self) -> Option<StrBytes> {
+        Some(self.message.clone().into())
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal.reason {
+            Reason::NotYet => ErrorCode::RequestTimedOut,
+            Reason::OtherCluster => ErrorCode::InconsistentClusterId,
+            Reason::UnsupportedFeatureLevel => ErrorCode::UnsupportedVersion,
+            Reason::DuplicateBroker => ErrorCode::DuplicateBrokerRegistration,
+            Reason::StaleBrokerEpoch => ErrorCode::StaleBrokerEpoch,
+            Reason::StaleLeaderEpoch => ErrorCode::FencedLeaderEpoch,
+            Reason::StalePartitionEpoch => ErrorCode::InvalidUpdateVersion,
+            Reason::IneligibleReplica => ErrorCode::IneligibleReplica,
+            Reason::UnknownTopic => ErrorCode::UnknownTopicOrPartition,
+            Reason::UnknownTopicId => ErrorCode::UnknownTopicId,
+            Reason::TopicExists => ErrorCode::TopicAlreadyExists,
+            Reason::InvalidTopicName => ErrorCode::InvalidTopicException,
+            Reason::InvalidPartitions => ErrorCode::InvalidPartitions,
+            Reason::InvalidReplicationFactor => ErrorCode::InvalidReplicationFactor,
+            Reason::InvalidAssignment => ErrorCode::InvalidReplicaAssignment,
+            Reason::InvalidSetting => ErrorCode::InvalidConfig,
+            Reason::InvalidRequest => ErrorCode::InvalidRequest,
+            Reason::TooManyPartitions => ErrorCode::PolicyViolation,
+            Reason::ElectionNotNeeded => ErrorCode::ElectionNotNeeded,
+            Reason::PreferredLeaderUnavailable => ErrorCode::PreferredLeaderNotAvailable,
+            Reason::NoEligibleLeader => ErrorCode::EligibleLeadersNotAvailable,
+        };
+        Self { code, message: refusal.message }
+    }
+}
+
+impl From<AskError> for Problem {
+    fn from(error: AskError) -> Self {
+        Self::new(ErrorCode::RequestTimedOut, error)
+    }
+}
+
+pub(crate) fn of_rejection(rejection: &Rejection) -> ErrorCode {
+    match rejection {
+        Rejection::Corrupt(_) => ErrorCode::CorruptMessage,
+        Rejection::InvalidRecord(_) => ErrorCode::InvalidRecord,
+        Rejection::InvalidTimestamp(_) => ErrorCode::InvalidTimestamp,
+        Rejection::TooLarge(_) => ErrorCode::MessageTooLarge,
+        Rejection::UnsupportedCompression(_) => ErrorCode::UnsupportedCompressionType,
+    }
+}
+
+pub(crate) fn of_append(error: AppendError) -> ErrorCode {
+    match error {
+        AppendError::NotLeader => ErrorCode::NotLeaderOrFollower,
+        AppendError::TooFewReplicas => ErrorCode::NotEnoughReplicas,
+        AppendError::TooFewReplicasAfterAppend => ErrorCode::NotEnoughReplicasAfterAppend,
+        AppendError::TimedOut => ErrorCode::RequestTimedOut,
+        AppendError::LargerThanSegment => ErrorCode::RecordListTooLarge,
+        AppendError::Sequence(SequenceError::StaleEpoch { .. }) => ErrorCode::InvalidProducerEpoch,
+        AppendError::Sequence(SequenceError::OutOfOrder { .. }) => {
+            ErrorCode::OutOfOrderSequenceNumber
+        }
+        AppendError::Disk => ErrorCode::KafkaStorageError,
+    }
+}
+
+pub(crate) fn of_read(error: ReadError) -> ErrorCode {
+    match error {
+        ReadError::NotLeader => ErrorCode::NotLeaderOrFollower,
+        ReadError::FencedEpoch => ErrorCode::FencedLeaderEpoch,
+        ReadError::UnknownEpoch => ErrorCode::UnknownLeaderEpoch,
+        ReadError::OutOfRange => ErrorCode::OffsetOutOfRange,
+        ReadError::HighWatermarkUnsettled => ErrorCode::OffsetNotAvailable,
+        ReadError::Disk => ErrorCode::KafkaStorageError,
+    }
+}

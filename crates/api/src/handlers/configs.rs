@@ -1,0 +1,99 @@
+//! DescribeConfigs.
+
+use std::collections::BTreeSet;
+
+use klamm_config::{Described, default_min_insync_replicas};
+use klamm_controller::default_replication_factor;
+use klamm_protocol::ErrorCode;
+use klamm_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use klamm_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use klamm_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use klamm_types::TopicName;
+
+use crate::call::Call;
+use crate::codes::Problem;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+pub(crate) async fn describe(
+    call: &Call<'_>,
+    mut request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
+    // Answering each resource once bounds the reply by the size of the cluster.
+    let mut seen = BTreeSet::new();
+    let mut resources = std::mem::take(&mut request.resources);
+    resources
+        .retain(|resource| seen.insert((resource.resource_type, resource.resource_name.clone())));
+
+    let results = resources.into_iter().map(|resource| {
+        let result = DescribeConfigsResult::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name.clone());
+        match settings_of(call, &resource) {
+            Ok(settings) => {
+                let keys = resource.configuration_keys.unwrap_or_default();
+                let is_wanted = |setting: &Described| {
+                    keys.is_empty() || keys.iter().any(|key| **key == *setting.name)
+                };
+                let wanted = settings.into_iter().filter(is_wanted);
+                result.with_configs(wanted.map(|setting| translate(setting, &request)).collect())
+            }
+            Err(problem) => {
+                result.with_error_code(problem.code.code()).with_error_message(problem.message())
+            }
+        }
+    });
+    DescribeConfigsResponse::default().with_results(results.collect())
+}
+
+fn settings_of(
+    call: &Call<'_>,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Described>, Problem> {
+    let (view, settings) = (call.api.replicas.view(), call.api.settings.current());
+    let invalid = |message: &str| Problem::new(ErrorCode::InvalidRequest, message);
+    match (resource.resource_type, resource.resource_name.as_str()) {
+        (TOPIC, name) => {
+            name.parse::<TopicName>()
+                .map_err(|why| Problem::new(ErrorCode::InvalidTopicException, why))?;
+            let unknown = || Problem::new(ErrorCode::UnknownTopicOrPartition, "No such topic.");
+            let topic = view.image().topic_named(name).ok_or_else(unknown)?;
+            let first = topic.partitions.values().next();
+            let replicas = first.map_or(1, |state| state.assignment.replication_factor());
+            Ok(settings.describe_topic(&topic.settings, default_min_insync_replicas(replicas)))
+        }
+        // The defaults that were set for the whole cluster at run time, of which there are none.
+        (BROKER, "") => Ok(Vec::new()),
+        (BROKER, id) if id == settings.node.id.to_string() => {
+            let voters = call.api.quorum.status().broker_voters;
+            Ok(settings.describe_broker(default_replication_factor(view.image(), &voters)))
+        }
+        (BROKER, _) => Err(invalid(&format!("This is broker {}.", settings.node.id))),
+        _ => Err(invalid("Only topics and brokers have settings.")),
+    }
+}
+
+fn translate(
+    setting: Described,
+    request: &DescribeConfigsRequest,
+) -> DescribeConfigsResourceResult {
+    let synonyms =
+        setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(|synonym| {
+            DescribeConfigsSynonym::default()
+                .with_name(synonym.name.into())
+                .with_value(synonym.value.map(Into::into))
+                .with_source(synonym.source.into())
+        });
+    DescribeConfigsResourceResult::default()
+        .with_name(setting.name.into())
+        .with_value(setting.value.map(Into::into))
+        .with_read_only(setting.read_only)
+        .with_config_source(setting.source.into())
+        .with_is_sensitive(setting.sensitive)
+        .with_synonyms(synonyms.collect())
+        .with_config_type(setting.kind.into())
+        .with_documentation(request.include_documentation.then(|| setting.documentation.into()))
+}

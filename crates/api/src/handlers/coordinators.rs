@@ -1,0 +1,77 @@
+//! FindCoordinator.
+
+use klamm_coordinator::partition_for;
+use klamm_metadata::Image;
+use klamm_protocol::ErrorCode;
+use klamm_protocol::messages::find_coordinator_response::Coordinator;
+use klamm_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
+use klamm_types::{ListenerName, TopicName};
+
+use super::Advertised;
+use crate::call::Call;
+use crate::codes::Problem;
+
+const GROUP_KEY: i8 = 0;
+const FIRST_WITH_BATCHES: i16 = 4;
+
+pub(crate) async fn find(
+    call: &Call<'_>,
+    request: FindCoordinatorRequest,
+) -> FindCoordinatorResponse {
+    let ready = match request.key_type {
+        GROUP_KEY => ensure_offsets_topic(call).await,
+        _ => {
+            Err(Problem::new(ErrorCode::InvalidRequest, "Klamm coordinates only consumer groups."))
+        }
+    };
+    let view = call.api.replicas.view();
+    let coordinator_of = |key: klamm_protocol::StrBytes| {
+        let found =
+            ready.clone().and_then(|()| locate(view.image(), &key, &call.caller().listener));
+        let entry = Coordinator::default().with_key(key);
+        match found {
+            Ok(Advertised { id, host, port, .. }) => {
+                entry.with_node_id(id).with_host(host).with_port(port).with_error_message(None)
+            }
+            Err(problem) => entry
+                .with_node_id(BrokerId(-1))
+                .with_port(-1)
+                .with_error_code(problem.code.code())
+                .with_error_message(problem.message()),
+        }
+    };
+    let response = FindCoordinatorResponse::default();
+    if call.version >= FIRST_WITH_BATCHES {
+        let coordinators = request.coordinator_keys.into_iter().map(coordinator_of);
+        return response.with_coordinators(coordinators.collect());
+    }
+    let Coordinator { node_id, host, port, error_code, error_message, .. } =
+        coordinator_of(request.key);
+    let response = response.with_node_id(node_id).with_host(host).with_port(port);
+    response.with_error_code(error_code).with_error_message(error_message)
+}
+
+async fn ensure_offsets_topic(call: &Call<'_>) -> Result<(), Problem> {
+    if call.api.replicas.view().image().topic_named(TopicName::CONSUMER_OFFSETS).is_some() {
+        return Ok(());
+    }
+    let name = TopicName::CONSUMER_OFFSETS.parse().expect("the name is legal");
+    match call.api.create_implicitly(vec![name]).await.pop() {
+        Some(Err(mut problem)) if problem.code != ErrorCode::TopicAlreadyExists => {
+            // Clients retry without a word, so this is the only place where the cause shows.
+            tracing::warn!("cannot create {}: {problem}", TopicName::CONSUMER_OFFSETS);
+            problem.code = ErrorCode::CoordinatorNotAvailable;
+            Err(problem)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn locate(image: &Image, group: &str, listener: &ListenerName) -> Result<Advertised, Problem> {
+    let leader = image.topic_named(TopicName::CONSUMER_OFFSETS).and_then(|topic| {
+        topic.partitions.get(&partition_for(group, topic.partitions.len()))?.leader
+    });
+    leader.and_then(|leader| Advertised::live(image, leader, listener)).ok_or_else(|| {
+        Problem::new(ErrorCode::CoordinatorNotAvailable, "The group's partition has no leader.")
+    })
+}

@@ -1,0 +1,117 @@
+//! The partitions that a reader follows, and which of them are worth a look.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use klamm_protocol::messages::FetchRequest;
+use klamm_replication::{Bounds, FetchPosition, Watcher};
+use klamm_types::{LeaderEpoch, Offset, PartitionId, TopicId};
+
+/// A topic as the reader names it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum TopicKey {
+    Name(Arc<str>),
+    Id(TopicId),
+}
+
+pub(super) struct Slot {
+    pub topic: TopicKey,
+    pub index: i32,
+    /// `None` once the reader has dropped the partition. The slot stays, because its
+    /// subscription may still stand.
+    pub wanted: Option<Wanted>,
+    pub replica: Option<PartitionId>,
+    /// What the reader was last told.
+    pub reported: Option<Bounds>,
+    pub is_subscribed: bool,
+    is_active: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    pub position: FetchPosition,
+    pub bytes_max: usize,
+}
+
+/// Invariant: each wanted slot is active or subscribed, so a fetch visits only the active ones.
+#[derive(Default)]
+pub(super) struct Interest {
+    pub slots: Vec<Slot>,
+    pub watcher: Arc<Watcher>,
+    numbers: HashMap<(TopicKey, i32), usize>,
+    /// Slot numbers, in the order in which they get a share of the reply.
+    active: Vec<usize>,
+    wanted_count: usize,
+}
+
+impl Interest {
+    pub fn is_empty(&self) -> bool {
+        self.wanted_count == 0
+    }
+
+    /// How many slots are kept for partitions that the reader has dropped.
+    pub fn dropped_count(&self) -> usize {
+        self.slots.len() - self.wanted_count
+    }
+
+    pub fn update(&mut self, request: &FetchRequest, by_id: bool) {
+        let key = |name: &str, id: TopicId| {
+            if by_id { TopicKey::Id(id) } else { TopicKey::Name(name.into()) }
+        };
+        for topic in &request.topics {
+            let topic_key = key(&topic.topic, topic.topic_id.into());
+            for asked in &topic.partitions {
+                let position = FetchPosition {
+                    offset: Offset(asked.fetch_offset),
+                    leader_epoch: LeaderEpoch::from_wire(asked.current_leader_epoch),
+                    last_epoch: LeaderEpoch::from_wire(asked.last_fetched_epoch),
+                };
+                let bytes_max = asked.partition_max_bytes.try_into().unwrap_or(0);
+                self.want(&topic_key, asked.partition, Wanted { position, bytes_max });
+            }
+        }
+        for topic in &request.forgotten_topics_data {
+            let topic_key = key(&topic.topic, topic.topic_id.into());
+            for &index in &topic.partitions {
+                if let Some(&number) = self.numbers.get(&(topic_key.clone(), index)) {
+                    let slot = &mut self.slots[number];
+                    self.wanted_count -= usize::from(slot.wanted.take().is_some());
+                    slot.reported = None;
+                }
+            }
+        }
+    }
+
+    fn want(&mut self, topic: &TopicKey, index: i32, wanted: Wanted) {
+        let number = *self.numbers.entry((topic.clone(), index)).or_insert(self.slots.len());
+        if number == self.slots.len() {
+            self.slots.push(Slot {
+                topic: topic.clone(),
+                index,
+                wanted: None,
+                replica: None,
+                reported: None,
+                is_subscribed: false,
+                is_active: false,
+            });
+        }
+        self.wanted_count += usize::from(self.slots[number].wanted.replace(wanted).is_none());
+        self.activate(number);
+    }
+
+    pub fn activate(&mut self, number: usize) {
+        if !std::mem::replace(&mut self.slots[number].is_active, true) {
+            self.active.push(number);
+        }
+    }
+
+    /// The slots to look at now. They count as idle until they are activated again.
+    pub fn take_active(&mut self) -> Vec<usize> {
+        for token in self.watcher.take_changed() {
+            self.slots[token].is_subscribed = false;
+            self.activate(token);
+        }
+        self.active.iter().for_each(|&number| self.slots[number].is_active = false);
+        std::mem::take(&mut self.active)
+    }
+}

@@ -1,0 +1,166 @@
+//! Fetch, for consumers and followers alike.
+//!
+//! A fetch surveys its partitions, and if that finds too little, waits until one of them says that
+//! it has changed. Records are located but not read: the reply holds file ranges.
+
+mod interest;
+mod reply;
+mod sessions;
+mod survey;
+
+use std::iter::once;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use klamm_metadata::request::BrokerRef;
+use klamm_net::{Hangup, MemoryBudget, Reply, Response};
+use klamm_protocol::messages::{FetchRequest, FetchResponse};
+use klamm_protocol::{ErrorCode, FetchEncoder};
+use klamm_replication::{Reader, Replicas, View};
+use klamm_types::{BrokerEpoch, ListenerName, NodeId};
+use tokio::time::{Instant, sleep_until};
+
+pub(crate) use self::sessions::Sessions;
+use self::sessions::{Lease, Terms};
+use self::survey::{Survey, Surveyor};
+use crate::call::{Answer, Call, Responder};
+
+const FIRST_WITH_RACKS: i16 = 11;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+const CONSUMER_ID: i32 = -1;
+const READ_COMMITTED: i8 = 1;
+
+/// A follower can add a partition only with its next fetch. So for a while after the metadata has
+/// changed, when it may want to, its fetches are not held for long.
+const UNSETTLED_PERIOD: Duration = Duration::from_secs(1);
+const UNSETTLED_WAIT: Duration = Duration::from_millis(10);
+
+/// A fetch without its request, whose buffer it must not pin while it waits.
+struct Fetch {
+    replicas: Arc<Replicas>,
+    responder: Responder,
+    budget: MemoryBudget,
+    listener: ListenerName,
+    lease: Lease,
+    /// Without its rack, which is beside it.
+    reader: Reader<'static>,
+    rack: Option<Box<str>>,
+    read_committed: bool,
+    /// A follower that serves consumers needs to hear of a new high watermark at once.
+    hurries_commits: bool,
+    bytes_min: usize,
+    bytes_max: usize,
+    started: Instant,
+    wait_max: Duration,
+}
+
+pub(crate) async fn fetch(call: &Call<'_>, request: FetchRequest) -> Answer<FetchResponse> {
+    let mut fetch = match Fetch::new(call, &request) {
+        Ok(fetch) => fetch,
+        Err(error) => return Answer::Raw(refuse(call.responder, error)),
+    };
+    let view = fetch.replicas.view();
+    let survey = fetch.survey(&view).await;
+    if fetch.is_satisfied_by(&survey) || fetch.wait_max.is_zero() {
+        return Answer::Raw(fetch.reply(&view, survey.findings).await.map(Reply::Now));
+    }
+    fetch.postpone(survey);
+    Answer::Raw(Ok(Reply::Parked(Box::pin(fetch.wait()))))
+}
+
+fn refuse(responder: Responder, error: ErrorCode) -> Result<Reply, Hangup> {
+    responder.record(once(error.code()));
+    let head = responder.head;
+    let encoded =
+        FetchEncoder::new(head.correlation_id, head.version, error.code(), 0, 0).finish(&[]);
+    Ok(Reply::Now(encoded.map_err(Hangup::because)?.bytes.into()))
+}
+
+impl Fetch {
+    fn new(call: &Call<'_>, request: &FetchRequest) -> Result<Self, ErrorCode> {
+        let settings = call.api.settings.current();
+        let state = &request.replica_state;
+        let follower =
+            NodeId::from_wire(state.replica_id.0).zip(BrokerEpoch::from_wire(state.replica_epoch));
+        let reader = match follower {
+            Some((id, epoch)) => {
+                call.session.is_peer.store(true, Relaxed);
+                let lag_max = settings.replication.lag_time_max;
+                Reader::Follower { broker: BrokerRef { id, epoch }, lag_max }
+            }
+            None if request.replica_id.0 == CONSUMER_ID && state.replica_id.0 == CONSUMER_ID => {
+                Reader::Consumer { accepts_follower: call.version >= FIRST_WITH_RACKS, rack: None }
+            }
+            None => Reader::Inspector,
+        };
+        let terms =
+            Terms { by_id: call.version >= FIRST_WITH_TOPIC_IDS, is_follower: follower.is_some() };
+        let lease =
+            call.api.fetch_sessions.lease(request, terms, settings.network.fetch_sessions_max)?;
+        let steers = settings.replication.rack_aware_reads && !request.rack_id.is_empty();
+        let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
+        let bytes_max = size(request.max_bytes).min(settings.network.fetch_bytes_max);
+        Ok(Self {
+            replicas: call.api.replicas.clone(),
+            responder: call.responder,
+            budget: call.api.budget(call.session).clone(),
+            listener: call.caller().listener.clone(),
+            lease,
+            reader,
+            rack: steers.then(|| request.rack_id.as_str().into()),
+            read_committed: request.isolation_level == READ_COMMITTED,
+            hurries_commits: terms.is_follower && settings.replication.rack_aware_reads,
+            bytes_min: size(request.min_bytes).min(bytes_max.max(1)),
+            bytes_max,
+            started: Instant::now(),
+            wait_max: Duration::from_millis(size(request.max_wait_ms) as u64),
+        })
+    }
+
+    async fn survey(&mut self, view: &View) -> Survey {
+        let reader = match self.reader {
+            Reader::Consumer { accepts_follower, .. } => {
+                Reader::Consumer { accepts_follower, rack: self.rack.as_deref() }
+            }
+            other => other,
+        };
+        let (version, bytes_max) = (self.responder.head.version, self.bytes_max);
+        let surveyor = Surveyor { view, reader, version, bytes_max, is_full: self.lease.is_full };
+        surveyor.survey(&mut self.lease.interest).await
+    }
+
+    fn is_satisfied_by(&self, survey: &Survey) -> bool {
+        survey.is_urgent
+            || survey.bytes >= self.bytes_min
+            || self.lease.interest.is_empty()
+            || (self.hurries_commits && !survey.findings.is_empty())
+    }
+
+    /// Leaves the findings for the next survey to make again.
+    fn postpone(&mut self, survey: Survey) {
+        survey.findings.iter().for_each(|finding| self.lease.interest.activate(finding.slot));
+    }
+
+    async fn wait(mut self) -> Result<Response, Hangup> {
+        let is_follower = matches!(self.reader, Reader::Follower { .. });
+        let mut views = is_follower.then(|| self.replicas.watch());
+        loop {
+            let is_unsettled =
+                is_follower && self.replicas.view().published().elapsed() < UNSETTLED_PERIOD;
+            let wait = if is_unsettled { self.wait_max.min(UNSETTLED_WAIT) } else { self.wait_max };
+            let is_over = tokio::select! {
+                biased;
+                () = self.lease.interest.watcher.changed() => false,
+                Some(Ok(())) = async { Some(views.as_mut()?.changed().await) } => true,
+                () = sleep_until(self.started + wait) => true,
+            };
+            let view = self.replicas.view();
+            let survey = self.survey(&view).await;
+            if is_over || self.is_satisfied_by(&survey) || self.started.elapsed() >= wait {
+                return self.reply(&view, survey.findings).await;
+            }
+            self.postpone(survey);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! One look at the partitions that may have something to report.
+
+use std::sync::Arc;
+
+use klamm_metadata::Topic;
+use klamm_protocol::ErrorCode;
+use klamm_replication::{Bounds, Partition, ReadError, Reader, Served, Subscription, View};
+use klamm_storage::{EpochEnd, FileRange, ReadLimit};
+use klamm_types::{Compression, NodeId};
+
+use super::interest::{Interest, Slot, TopicKey, Wanted};
+use crate::codes;
+use crate::handlers::find_replica;
+
+const FIRST_WITH_STORAGE_ERROR: i16 = 6;
+const FIRST_WITH_ZSTD: i16 = 10;
+
+/// What the reply would say about one partition.
+pub(super) struct Finding {
+    pub slot: usize,
+    pub bounds: Option<Bounds>,
+    pub outcome: Outcome,
+}
+
+pub(super) enum Outcome {
+    CaughtUp,
+    Records(FileRange),
+    /// There are records, but no room for them in this reply.
+    Crowded,
+    Diverged(EpochEnd),
+    Redirect(NodeId),
+    Failed(ErrorCode),
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    pub findings: Vec<Finding>,
+    pub bytes: usize,
+    /// Whether there is something that waiting would only delay.
+    pub is_urgent: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Surveyor<'a> {
+    pub view: &'a View,
+    pub reader: Reader<'a>,
+    pub version: i16,
+    pub bytes_max: usize,
+    /// Whether the reply must name every partition.
+    pub is_full: bool,
+}
+
+pub(super) fn find_topic<'a>(view: &'a View, key: &TopicKey) -> Result<&'a Topic, ErrorCode> {
+    match key {
+        TopicKey::Name(name) => {
+            view.image().topic_named(name).ok_or(ErrorCode::UnknownTopicOrPartition)
+        }
+        TopicKey::Id(id) => view.image().topic(*id).ok_or(ErrorCode::UnknownTopicId),
+    }
+}
+
+impl Surveyor<'_> {
+    /// Leaves the slots that it found nothing in idle, and the others to its caller.
+    pub async fn survey(self, interest: &mut Interest) -> Survey {
+        let mut survey = Survey::default();
+        for number in interest.take_active() {
+            let slot = &mut interest.slots[number];
+            let Some(wanted) = slot.wanted else { continue };
+            let subscription = Subscription { watcher: &interest.watcher, token: number };
+            let (bounds, outcome) = match self.resolve(slot) {
+                Ok(replica) => {
+                    let is_new = !std::mem::replace(&mut slot.is_subscribed, true);
+                    self.read(replica, wanted, is_new.then_some(subscription), &mut survey).await
+                }
+                Err(code) => (None, Outcome::Failed(code)),
+            };
+            survey.is_urgent |=
+                matches!(outcome, Outcome::Diverged(_) | Outcome::Redirect(_) | Outcome::Failed(_));
+            let is_news = bounds.is_some() && bounds != slot.reported;
+            if self.is_full || is_news || !matches!(outcome, Outcome::CaughtUp) {
+                survey.findings.push(Finding { slot: number, bounds, outcome });
+            }
+        }
+        survey
+    }
+
+    fn resolve<'a>(&'a self, slot: &mut Slot) -> Result<&'a Arc<Partition>, ErrorCode> {
+        let topic = find_topic(self.view, &slot.topic)?;
+        let replica = find_replica(self.view, topic, slot.index)?;
+        let is_zstd = |hosted: &klamm_replication::HostedTopic| {
+            hosted.settings.compression == Some(Compression::Zstd)
+        };
+        if self.version < FIRST_WITH_ZSTD && self.view.hosted_topic(topic.id).is_some_and(is_zstd) {
+            return Err(ErrorCode::UnsupportedCompressionType);
+        }
+        // A name may come to mean another topic, which this slot has no subscription to.
+        if slot.replica.replace(replica.id()) != Some(replica.id()) {
+            slot.is_subscribed = false;
+        }
+        Ok(replica)
+    }
+
+    async fn read(
+        self,
+        replica: &Arc<Partition>,
+        wanted: Wanted,
+        subscription: Option<Subscription<'_>>,
+        survey: &mut Survey,
+    ) -> (Option<Bounds>, Outcome) {
+        let fetched = replica.fetch(wanted.position, self.reader, self.view.image(), subscription);
+        let room = self.bytes_max.saturating_sub(survey.bytes).min(wanted.bytes_max);
+        let outcome = match fetched.served {
+            Ok(Served::Records(None)) => Ok(Outcome::CaughtUp),
+            Ok(Served::Records(Some(_))) if room == 0 && survey.bytes > 0 => Ok(Outcome::Crowded),
+            Ok(Served::Records(Some(read))) => {
+                // The first partition with records always gets a batch through (KIP-74).
+                let limit = ReadLimit { bytes: room, at_least_one_batch: survey.bytes == 0 };
+                replica.locate(read, limit).await.map(|slice| {
+                    survey.is_urgent |= slice.more;
+                    survey.bytes += slice.range.as_ref().map_or(0, |range| range.length);
+                    slice.range.map_or(Outcome::Crowded, Outcome::Records)
+                })
+            }
+            Ok(Served::Diverged(end)) => Ok(Outcome::Diverged(end)),
+            Ok(Served::Redirect(nearer)) => Ok(Outcome::Redirect(nearer)),
+            Err(error) => Err(error),
+        };
+        match outcome {
+            Ok(outcome) => (fetched.bounds, outcome),
+            // The follower merely heard of the new epoch first. Its subscription fires when we do.
+            Err(ReadError::UnknownEpoch) if matches!(self.reader, Reader::Follower { .. }) => {
+                (None, Outcome::CaughtUp)
+            }
+            Err(error) => (None, Outcome::Failed(read_error_code(error, self.version))),
+        }
+    }
+}
+
+pub(super) fn read_error_code(error: ReadError, version: i16) -> ErrorCode {
+    match error {
+        ReadError::Disk if version < FIRST_WITH_STORAGE_ERROR => ErrorCode::NotLeaderOrFollower,
+        error => codes::of_read(error),
+    }
+}

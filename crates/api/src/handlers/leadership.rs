@@ -1,0 +1,116 @@
+//! ElectLeaders and ListPartitionReassignments.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use klamm_metadata::request::{ElectLeaders, Election};
+use klamm_metadata::{Image, Topic};
+use klamm_protocol::ErrorCode;
+use klamm_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
+use klamm_protocol::messages::list_partition_reassignments_response::{
+    OngoingPartitionReassignment, OngoingTopicReassignment,
+};
+use klamm_protocol::messages::{
+    ElectLeadersRequest, ElectLeadersResponse, ListPartitionReassignmentsRequest,
+    ListPartitionReassignmentsResponse,
+};
+use klamm_types::PartitionIndex;
+
+use super::{broker_ids, topic_name};
+use crate::call::Call;
+use crate::codes::Problem;
+use crate::control::deadline;
+
+/// Partition numbers by topic name.
+type Selection<'a> = BTreeMap<&'a str, BTreeSet<i32>>;
+
+/// `None` selects every partition.
+fn select<'a>(
+    image: &'a Image,
+    asked: Option<impl Iterator<Item = (&'a str, &'a [i32])>>,
+) -> Selection<'a> {
+    let Some(asked) = asked else {
+        let whole = |topic: &'a Topic| {
+            (topic.name.as_str(), topic.partitions.keys().map(|at| at.0).collect())
+        };
+        return image.topics().map(whole).collect();
+    };
+    let mut selection = Selection::new();
+    asked.for_each(|(name, indexes)| selection.entry(name).or_default().extend(indexes));
+    selection
+}
+
+pub(crate) async fn elect(call: &Call<'_>, request: ElectLeadersRequest) -> ElectLeadersResponse {
+    let view = call.api.replicas.view();
+    let asked = request.topic_partitions.as_ref();
+    let selection = select(
+        view.image(),
+        asked.map(|all| all.iter().map(|t| (t.topic.as_str(), &t.partitions[..]))),
+    );
+    let election = match request.election_type {
+        0 => Ok(Election::Preferred),
+        1 => Ok(Election::Unclean),
+        _ => Err(Problem::new(ErrorCode::InvalidRequest, "There is no such type of election.")),
+    };
+    let mut ids = Vec::new();
+    for (name, indexes) in &selection {
+        let unknown = || Problem::new(ErrorCode::UnknownTopicOrPartition, "No such topic.");
+        let topic =
+            election.clone().and_then(|_| view.image().topic_named(name).ok_or_else(unknown));
+        ids.extend(
+            indexes.iter().map(|&at| topic.clone().map(|t| t.partition_id(PartitionIndex(at)))),
+        );
+    }
+    let election = election.unwrap_or(Election::Preferred);
+    let question = |partitions| ElectLeaders { election, partitions };
+    let mut results =
+        call.api.ask_each(ids, question, deadline(request.timeout_ms)).await.into_iter();
+
+    let topics = selection.iter().map(|(name, indexes)| {
+        let partitions = indexes.iter().zip(results.by_ref()).filter_map(|(&index, result)| {
+            let entry = PartitionResult::default().with_partition_id(index);
+            match result {
+                Ok(()) => Some(entry.with_error_message(None)),
+                // Whoever asks about everything hears only of what there was to do.
+                Err(problem) if problem.code == ErrorCode::ElectionNotNeeded && asked.is_none() => {
+                    None
+                }
+                Err(problem) => Some(
+                    entry
+                        .with_error_code(problem.code.code())
+                        .with_error_message(problem.message()),
+                ),
+            }
+        });
+        ReplicaElectionResult::default()
+            .with_topic(topic_name(name))
+            .with_partition_result(partitions.collect())
+    });
+    ElectLeadersResponse::default().with_replica_election_results(topics.collect())
+}
+
+pub(crate) async fn list_moves(
+    call: &Call<'_>,
+    request: ListPartitionReassignmentsRequest,
+) -> ListPartitionReassignmentsResponse {
+    let view = call.api.replicas.view();
+    let asked = request.topics.as_ref();
+    let asked = asked.map(|all| all.iter().map(|t| (t.name.as_str(), &t.partition_indexes[..])));
+    let topics = select(view.image(), asked).into_iter().filter_map(|(name, indexes)| {
+        let topic = view.image().topic_named(name)?;
+        let moves = indexes.into_iter().filter_map(|index| {
+            let assignment = &topic.partitions.get(&PartitionIndex(index))?.assignment;
+            (!assignment.adding.is_empty() || !assignment.removing.is_empty()).then(|| {
+                OngoingPartitionReassignment::default()
+                    .with_partition_index(index)
+                    .with_replicas(broker_ids(&assignment.replicas))
+                    .with_adding_replicas(broker_ids(&assignment.adding))
+                    .with_removing_replicas(broker_ids(&assignment.removing))
+            })
+        });
+        let moves = Some(moves.collect::<Vec<_>>()).filter(|moves| !moves.is_empty())?;
+        Some(OngoingTopicReassignment::default().with_name(topic_name(name)).with_partitions(moves))
+    });
+    ListPartitionReassignmentsResponse::default()
+        .with_error_message(None)
+        .with_topics(topics.collect())
+}

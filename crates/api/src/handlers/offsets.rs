@@ -1,0 +1,145 @@
+//! OffsetCommit and OffsetFetch.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use klamm_coordinator::{Commit, FetchedOffset, Position, TopicPartitions};
+use klamm_protocol::ErrorCode;
+use klamm_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
+use klamm_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use klamm_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use klamm_protocol::messages::{
+    OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse,
+};
+use klamm_types::{LeaderEpoch, Offset, PartitionIndex};
+
+use super::{code_of, identity, text, topic_name};
+use crate::call::{Answer, Call};
+
+const COMMIT_WITH_GROUP_NOT_FOUND: i16 = 9;
+const FETCH_WITH_GROUP_ERROR: i16 = 2;
+const FETCH_WITH_BATCHES: i16 = 8;
+
+pub(crate) async fn commit(
+    call: &Call<'_>,
+    request: OffsetCommitRequest,
+) -> Answer<OffsetCommitResponse> {
+    let position = |asked: &OffsetCommitRequestPartition| {
+        let position = Position {
+            offset: Offset(asked.committed_offset),
+            leader_epoch: LeaderEpoch::from_wire(asked.committed_leader_epoch),
+            metadata: asked.committed_metadata.as_deref().unwrap_or_default().into(),
+        };
+        (PartitionIndex(asked.partition_index), position)
+    };
+    let topics = request.topics.iter();
+    let commit = Commit {
+        member: identity(&request.member_id, request.group_instance_id.as_ref()),
+        generation: request.generation_id_or_member_epoch,
+        retention: request.retention_time_ms.try_into().ok().map(Duration::from_millis),
+        topics: topics
+            .map(|t| (t.name.as_str().into(), t.partitions.iter().map(position).collect()))
+            .collect(),
+    };
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            OffsetCommitResponsePartition::default().with_partition_index(asked.partition_index)
+        });
+        let entry = OffsetCommitResponseTopic::default().with_name(topic_name(&topic.name));
+        entry.with_partitions(partitions.collect())
+    });
+    let mut response = OffsetCommitResponse::default().with_topics(topics.collect());
+
+    let version = call.version;
+    let outcomes = call.api.groups.commit(request.group_id.as_str().into(), commit).await;
+    Answer::later(async move {
+        let outcomes = outcomes.await;
+        let entries = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+        for (number, entry) in entries.enumerate() {
+            entry.error_code =
+                match outcomes.as_ref().map_err(|&error| error).and_then(|all| all[number]) {
+                    Err(ErrorCode::GroupIdNotFound) if version < COMMIT_WITH_GROUP_NOT_FOUND => {
+                        ErrorCode::IllegalGeneration.code()
+                    }
+                    outcome => code_of(&outcome),
+                };
+        }
+        response
+    })
+}
+
+fn wanted(name: &str, indexes: &[i32]) -> TopicPartitions<PartitionIndex> {
+    (name.into(), indexes.iter().copied().map(PartitionIndex).collect())
+}
+
+pub(crate) async fn fetch(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetFetchResponse {
+    if call.version < FETCH_WITH_BATCHES {
+        return fetch_one_group(call, request).await;
+    }
+    // Answering each group once bounds the reply by what the coordinator holds.
+    let mut seen = BTreeSet::new();
+    request.groups.retain(|group| seen.insert(group.group_id.clone()));
+    let mut groups = Vec::new();
+    for group in request.groups {
+        let topics = group
+            .topics
+            .map(|all| all.iter().map(|t| wanted(&t.name, &t.partition_indexes)).collect());
+        let outcome = call.api.groups.fetch(group.group_id.as_str().into(), topics).await.await;
+        let entry = OffsetFetchResponseGroup::default().with_error_code(code_of(&outcome));
+        let topics = outcome.unwrap_or_default().into_iter().map(describe_topic).collect();
+        groups.push(entry.with_group_id(group.group_id).with_topics(topics));
+    }
+    OffsetFetchResponse::default().with_groups(groups)
+}
+
+fn describe_topic((name, offsets): TopicPartitions<FetchedOffset>) -> OffsetFetchResponseTopics {
+    let partitions = offsets.into_iter().map(|(index, position)| {
+        let position = position.as_ref();
+        OffsetFetchResponsePartitions::default()
+            .with_partition_index(index.0)
+            .with_committed_offset(Offset::to_wire(position.map(|at| at.offset)))
+            .with_committed_leader_epoch(LeaderEpoch::to_wire(
+                position.and_then(|at| at.leader_epoch),
+            ))
+            .with_metadata(Some(text(position.map_or("", |at| &at.metadata))))
+    });
+    OffsetFetchResponseTopics::default()
+        .with_name(topic_name(&name))
+        .with_partitions(partitions.collect())
+}
+
+async fn fetch_one_group(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let asked: Option<Vec<_>> = request
+        .topics
+        .map(|all| all.iter().map(|t| wanted(&t.name, &t.partition_indexes)).collect());
+    let outcome =
+        call.api.groups.fetch(request.group_id.as_str().into(), asked.clone()).await.await;
+    let error_code = code_of(&outcome);
+    let offsets = match outcome {
+        Ok(offsets) => offsets,
+        Err(_) if call.version >= FETCH_WITH_GROUP_ERROR => Vec::new(),
+        // There is no other place for the error than on each partition.
+        Err(_) => (asked.into_iter().flatten())
+            .map(|(name, indexes)| (name, indexes.into_iter().map(|index| (index, None)).collect()))
+            .collect(),
+    };
+    let topics = offsets.into_iter().map(describe_topic).map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|partition| {
+            OffsetFetchResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_committed_offset(partition.committed_offset)
+                .with_committed_leader_epoch(partition.committed_leader_epoch)
+                .with_metadata(partition.metadata)
+                .with_error_code(error_code)
+        });
+        OffsetFetchResponseTopic::default()
+            .with_name(topic.name)
+            .with_partitions(partitions.collect())
+    });
+    OffsetFetchResponse::default().with_error_code(error_code).with_topics(topics.collect())
+}

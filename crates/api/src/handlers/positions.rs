@@ -1,0 +1,131 @@
+//! ListOffsets and OffsetForLeaderEpoch: where in a log something is.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use klamm_protocol::ErrorCode;
+use klamm_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use klamm_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use klamm_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderPartition;
+use klamm_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use klamm_protocol::messages::{
+    ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse,
+};
+use klamm_replication::{OffsetQuery, Partition, ReadError, Reader, View};
+use klamm_storage::TimestampedOffset;
+use klamm_types::{LeaderEpoch, Timestamp};
+
+use super::find_replica;
+use crate::call::Call;
+use crate::codes;
+
+/// The replica id of a tool that inspects any replica.
+const INSPECTOR_ID: i32 = -2;
+const FIRST_WITH_EPOCHS: i16 = 4;
+const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
+
+pub(crate) async fn list_offsets(
+    call: &Call<'_>,
+    request: ListOffsetsRequest,
+) -> ListOffsetsResponse {
+    let view = call.api.replicas.view();
+    let reader = match request.replica_id.0 {
+        INSPECTOR_ID => Reader::Inspector,
+        _ => Reader::Consumer { accepts_follower: false, rack: None },
+    };
+    let (mut seen, mut repeated) = (HashSet::new(), HashSet::new());
+    for topic in &request.topics {
+        let keys = topic.partitions.iter().map(|asked| (&topic.name, asked.partition_index));
+        repeated.extend(keys.filter(|&key| !seen.insert(key)));
+    }
+
+    let mut topics = Vec::new();
+    for topic in &request.topics {
+        let mut partitions = Vec::new();
+        for asked in &topic.partitions {
+            let found = match repeated.contains(&(&topic.name, asked.partition_index)) {
+                true => Err(ErrorCode::InvalidRequest),
+                false => find_offset(&view, &topic.name, asked, reader, call.version).await,
+            };
+            let result =
+                ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
+            partitions.push(match found {
+                Ok(Some(TimestampedOffset { offset, timestamp, leader_epoch })) => {
+                    let epoch = leader_epoch.filter(|_| call.version >= FIRST_WITH_EPOCHS);
+                    let result = result.with_offset(offset.0).with_timestamp(timestamp.0);
+                    result.with_leader_epoch(LeaderEpoch::to_wire(epoch))
+                }
+                Ok(None) => result,
+                Err(error) => result.with_error_code(error.code()),
+            });
+        }
+        let result = ListOffsetsTopicResponse::default().with_name(topic.name.clone());
+        topics.push(result.with_partitions(partitions));
+    }
+    ListOffsetsResponse::default().with_topics(topics)
+}
+
+async fn find_offset(
+    view: &View,
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    reader: Reader<'_>,
+    version: i16,
+) -> Result<Option<TimestampedOffset>, ErrorCode> {
+    // With no tiered storage, the earliest local offset is the earliest, and none is tiered.
+    let (query, is_tiered) = match (asked.timestamp, version) {
+        (timestamp @ 0.., _) => (OffsetQuery::Time(Timestamp(timestamp)), false),
+        (-1, _) => (OffsetQuery::Latest, false),
+        (-2, _) | (-4, 8..) => (OffsetQuery::Earliest, false),
+        (-3, 7..) => (OffsetQuery::MaxTimestamp, false),
+        (-5, 9..) => (OffsetQuery::Earliest, true),
+        _ => return Err(ErrorCode::UnsupportedVersion),
+    };
+    let partition = find_by_name(view, topic, asked.partition_index)?;
+    let epoch = LeaderEpoch::from_wire(asked.current_leader_epoch);
+    match partition.find_offset(query, epoch, reader).await {
+        Ok(found) => Ok(found.filter(|_| !is_tiered)),
+        Err(ReadError::HighWatermarkUnsettled) if version < FIRST_WITH_OFFSET_NOT_AVAILABLE => {
+            Err(ErrorCode::LeaderNotAvailable)
+        }
+        Err(error) => Err(codes::of_read(error)),
+    }
+}
+
+pub(crate) async fn end_of_epoch(
+    call: &Call<'_>,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let view = call.api.replicas.view();
+    let answer = |topic: &str, asked: &OffsetForLeaderPartition| {
+        let end = find_by_name(&view, topic, asked.partition).and_then(|partition| {
+            let current = LeaderEpoch::from_wire(asked.current_leader_epoch);
+            partition.end_of_epoch(current, LeaderEpoch(asked.leader_epoch)).map_err(codes::of_read)
+        });
+        let result = EpochEndOffset::default().with_partition(asked.partition);
+        match end.map(|end| end.filter(|_| asked.leader_epoch >= 0)) {
+            Ok(Some(end)) => result.with_leader_epoch(end.epoch.0).with_end_offset(end.end.0),
+            Ok(None) => result,
+            Err(error) => result.with_error_code(error.code()),
+        }
+    };
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| answer(&topic.topic, asked)).collect();
+        OffsetForLeaderTopicResult::default().with_topic(topic.topic).with_partitions(partitions)
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}
+
+fn find_by_name<'a>(
+    view: &'a View,
+    topic: &str,
+    index: i32,
+) -> Result<&'a Arc<Partition>, ErrorCode> {
+    let topic = view.image().topic_named(topic).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+    find_replica(view, topic, index)
+}

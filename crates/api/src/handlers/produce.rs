@@ -1,0 +1,207 @@
+//! Produce. Batches are appended in the order of arrival, and only the waits for replicas overlap.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use klamm_metadata::Topic;
+use klamm_net::{Hangup, Reply};
+use klamm_protocol::ErrorCode;
+use klamm_protocol::messages::produce_request::PartitionProduceData;
+use klamm_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
+use klamm_protocol::messages::{BrokerId, ProduceRequest, ProduceResponse};
+use klamm_records::{Rejection, Rules, check};
+use klamm_replication::{Acks, AppendError, Appended, Partition, View};
+use klamm_types::{ListenerName, NodeId, Timestamp, TimestampType};
+use tokio::time::Instant;
+
+use super::{Advertised, find_replica, leader_hint, topic_name};
+use crate::call::{Answer, Call};
+use crate::codes;
+use crate::outcomes::Outcomes;
+use crate::service::Api;
+
+const FIRST_WITH_STORAGE_ERROR: i16 = 4;
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_HINTS: i16 = 10;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// A batch that waits to be acknowledged, and its place in the response.
+struct Waiting {
+    at: (usize, usize),
+    partition: Arc<Partition>,
+    appended: Appended,
+}
+
+enum Refused {
+    Code(ErrorCode),
+    Batch(Rejection),
+    Append(AppendError),
+}
+
+pub(crate) async fn produce(call: &Call<'_>, request: ProduceRequest) -> Answer<ProduceResponse> {
+    let (view, version) = (call.api.replicas.view(), call.version);
+    let mut response = ProduceResponse::default();
+    let mut waiting = Vec::new();
+    for data in &request.topic_data {
+        let topic = find_topic(&view, version, &data.name, data.topic_id.into());
+        let mut results = Vec::with_capacity(data.partition_data.len());
+        for batch in &data.partition_data {
+            let mut result = PartitionProduceResponse::default().with_index(batch.index);
+            match append(&view, topic, batch, request.acks, version, &mut result).await {
+                Ok((partition, appended)) if !appended.is_acknowledged => {
+                    let at = (response.responses.len(), results.len());
+                    waiting.push(Waiting { at, partition: partition.clone(), appended });
+                }
+                Ok(_) => {}
+                Err(refused) => refuse(&mut result, refused, version),
+            }
+            results.push(result);
+            tokio::task::coop::consume_budget().await;
+        }
+        // The name is copied, so that waiting does not pin the request's buffer.
+        let results = TopicProduceResponse::default().with_partition_responses(results);
+        response
+            .responses
+            .push(results.with_name(topic_name(&data.name)).with_topic_id(data.topic_id));
+    }
+
+    if request.acks == 0 {
+        call.responder.record(response.error_codes());
+        // Closing the connection is the only way to make the producer look at the metadata again.
+        let hang_up = |code| Err(Hangup::because(format_args!("an acks=0 write failed: {code}")));
+        let failure = response.error_codes().find_map(ErrorCode::try_from_code);
+        return Answer::Raw(failure.map_or(Ok(Reply::None), hang_up));
+    }
+    if waiting.is_empty() {
+        return with_hints(response, call.api, &call.caller().listener, version).into();
+    }
+    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let (api, listener) = (call.api.clone(), call.caller().listener.clone());
+    Answer::later(async move {
+        for Waiting { at: (topic, index), partition, appended } in waiting {
+            if let Err(error) = partition.acknowledged(&appended, deadline).await {
+                let result = &mut response.responses[topic].partition_responses[index];
+                refuse(result, Refused::Append(error), version);
+            }
+        }
+        with_hints(response, &api, &listener, version)
+    })
+}
+
+fn find_topic<'a>(
+    view: &'a View,
+    version: i16,
+    name: &str,
+    id: klamm_types::TopicId,
+) -> Result<&'a Topic, ErrorCode> {
+    match version {
+        FIRST_WITH_TOPIC_IDS.. => view.image().topic(id).ok_or(ErrorCode::UnknownTopicId),
+        _ => view.image().topic_named(name).ok_or(ErrorCode::UnknownTopicOrPartition),
+    }
+}
+
+async fn append<'a>(
+    view: &'a View,
+    topic: Result<&Topic, ErrorCode>,
+    data: &PartitionProduceData,
+    acks: i16,
+    version: i16,
+    result: &mut PartitionProduceResponse,
+) -> Result<(&'a Arc<Partition>, Appended), Refused> {
+    let topic = topic.map_err(Refused::Code)?;
+    let partition = find_replica(view, topic, data.index).map_err(Refused::Code)?;
+    let acks = match acks {
+        -1 => Acks::All,
+        0 | 1 => Acks::Leader,
+        _ => return Err(Refused::Code(ErrorCode::InvalidRequiredAcks)),
+    };
+    let hosted = view.hosted_topic(topic.id).filter(|_| !topic.name.is_internal());
+    let settings = &hosted.ok_or(Refused::Code(ErrorCode::InvalidTopicException))?.settings;
+    let rules = Rules {
+        message_bytes_max: settings.message_bytes_max,
+        require_keys: settings.compacted,
+        timestamp_type: settings.timestamp_type,
+        timestamp_before_max: settings.timestamp_before_max,
+        timestamp_after_max: settings.timestamp_after_max,
+        compression: settings.compression,
+        allow_zstd: version >= FIRST_WITH_ZSTD,
+    };
+    let payload = data.records.as_deref().unwrap_or_default();
+    let checked = check(payload, &rules, Timestamp::now()).map_err(Refused::Batch)?;
+    let batch = checked.batch();
+    if batch.header().is_transactional() {
+        // No coordinator could ever end the transaction.
+        return Err(Refused::Code(ErrorCode::InvalidTxnState));
+    }
+
+    let appended = partition.append(&batch, acks, None).await.map_err(Refused::Append)?;
+    result.base_offset = appended.base.0;
+    result.log_start_offset = appended.log_start.0;
+    if settings.timestamp_type == TimestampType::LogAppendTime {
+        result.log_append_time_ms = appended.max_timestamp.0;
+    }
+    Ok((partition, appended))
+}
+
+fn refuse(result: &mut PartitionProduceResponse, refused: Refused, version: i16) {
+    let code = match refused {
+        Refused::Code(code) => code,
+        Refused::Batch(rejection) => {
+            let reason = rejection.reason();
+            let records = reason.records.iter().map(|record| {
+                BatchIndexAndErrorMessage::default()
+                    .with_batch_index(record.index)
+                    .with_batch_index_error_message(Some(super::text(&record.message)))
+            });
+            result.record_errors = records.collect();
+            result.error_message = Some(super::text(&reason.message));
+            codes::of_rejection(&rejection)
+        }
+        Refused::Append(AppendError::Disk) if version < FIRST_WITH_STORAGE_ERROR => {
+            ErrorCode::NotLeaderOrFollower
+        }
+        Refused::Append(error) => {
+            result.error_message = Some(error.to_string().into());
+            codes::of_append(error)
+        }
+    };
+    result.error_code = code.code();
+    (result.base_offset, result.log_append_time_ms) = (-1, -1);
+}
+
+/// Names the leader of each partition that this broker turned out not to lead.
+fn with_hints(
+    mut response: ProduceResponse,
+    api: &Api,
+    listener: &ListenerName,
+    version: i16,
+) -> ProduceResponse {
+    let misdirected = ErrorCode::NotLeaderOrFollower.code();
+    if version < FIRST_WITH_HINTS || !response.error_codes().any(|code| code == misdirected) {
+        return response;
+    }
+    let view = api.replicas.view();
+    let mut leaders = BTreeSet::<NodeId>::new();
+    for results in &mut response.responses {
+        let Ok(topic) = find_topic(&view, version, &results.name, results.topic_id.into()) else {
+            continue;
+        };
+        for result in results.partition_responses.iter_mut().filter(|r| r.error_code == misdirected)
+        {
+            if let Some((leader, epoch)) = leader_hint(&view, topic, result.index) {
+                result.current_leader.leader_id = BrokerId(leader.0);
+                result.current_leader.leader_epoch = epoch.0;
+                leaders.insert(leader);
+            }
+        }
+    }
+    let endpoints =
+        leaders.into_iter().filter_map(|id| Advertised::live(view.image(), id, listener));
+    let endpoints = endpoints.map(|Advertised { id, host, port, rack }| {
+        NodeEndpoint::default().with_node_id(id).with_host(host).with_port(port).with_rack(rack)
+    });
+    response.with_node_endpoints(endpoints.collect())
+}

@@ -1,0 +1,58 @@
+//! Where each kind of response keeps its error codes, for the metrics.
+
+use std::iter::{empty, once};
+
+use klamm_protocol::messages::*;
+
+pub(crate) trait Outcomes {
+    fn error_codes(&self) -> impl Iterator<Item = i16>;
+}
+
+macro_rules! outcomes {
+    ($($response:ty: |$r:pat_param| $codes:expr;)*) => {$(
+        impl Outcomes for $response {
+            fn error_codes(&self) -> impl Iterator<Item = i16> {
+                let $r = self;
+                $codes
+            }
+        }
+    )*};
+}
+
+/// The codes of a list's items, or of the items of a list in each of them.
+macro_rules! each {
+    ($list:expr) => {
+        $list.iter().map(|item| item.error_code)
+    };
+    ($list:expr, $inner:ident) => {
+        $list.iter().flat_map(|item| each!(item.$inner))
+    };
+}
+
+outcomes! {
+    ApiVersionsResponse: |r| once(r.error_code);
+    CreatePartitionsResponse: |r| each!(r.results);
+    CreateTopicsResponse: |r| each!(r.topics);
+    DeleteTopicsResponse: |r| each!(r.responses);
+    DescribeClusterResponse: |r| once(r.error_code);
+    DescribeConfigsResponse: |r| each!(r.results);
+    DescribeGroupsResponse: |r| each!(r.groups);
+    DescribeTopicPartitionsResponse: |r| each!(r.topics);
+    ElectLeadersResponse: |r| once(r.error_code).chain(each!(r.replica_election_results, partition_result));
+    // Its handler writes the reply itself, and counts as it goes.
+    FetchResponse: |_| empty();
+    FindCoordinatorResponse: |r| once(r.error_code).chain(each!(r.coordinators));
+    HeartbeatResponse: |r| once(r.error_code);
+    InitProducerIdResponse: |r| once(r.error_code);
+    JoinGroupResponse: |r| once(r.error_code);
+    LeaveGroupResponse: |r| once(r.error_code).chain(each!(r.members));
+    ListGroupsResponse: |r| once(r.error_code);
+    ListOffsetsResponse: |r| each!(r.topics, partitions);
+    ListPartitionReassignmentsResponse: |r| once(r.error_code);
+    MetadataResponse: |r| each!(r.topics);
+    OffsetCommitResponse: |r| each!(r.topics, partitions);
+    OffsetFetchResponse: |r| once(r.error_code).chain(each!(r.groups));
+    OffsetForLeaderEpochResponse: |r| each!(r.topics, partitions);
+    ProduceResponse: |r| each!(r.responses, partition_responses);
+    SyncGroupResponse: |r| once(r.error_code);
+}

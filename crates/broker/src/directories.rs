@@ -1,0 +1,82 @@
+//! The node's data directories, taken together.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use klamm_config::Settings;
+use klamm_storage::{FileCache, LogDirectory, RealDisk};
+use klamm_types::{BrokerEpoch, ClusterId, DirectoryId};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// More would spare few opens, and macOS refuses a limit above this.
+const DESCRIPTORS_WANTED: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 18 };
+
+#[derive(Clone)]
+pub(crate) struct Directories {
+    /// Empty on a node that is only a controller.
+    pub logs: Vec<Arc<LogDirectory>>,
+    /// It may be one of `logs`.
+    pub metadata: Arc<LogDirectory>,
+}
+
+impl Directories {
+    pub fn open(settings: &Settings) -> Result<Self> {
+        let node = &settings.node;
+        // The other half is for connections.
+        let files = FileCache::new((raise_descriptor_limit() / 2) as usize);
+        let open = |path| {
+            let disk = Arc::new(RealDisk::NATIVE);
+            LogDirectory::open(disk, files.clone(), path, node.id, DirectoryId::random())
+                .map(Arc::new)
+        };
+        let paths = node.log_dirs.iter().filter(|_| node.roles.broker);
+        let logs = paths.map(|path| open(path)).collect::<Result<Vec<_>, _>>()?;
+        let shared = logs.iter().find(|directory| directory.path() == node.metadata_dir).cloned();
+        let metadata = shared.map_or_else(|| open(&node.metadata_dir), Ok)?;
+
+        let directories = Self { logs, metadata };
+        let expected = node.cluster_id.clone().or_else(|| directories.cluster());
+        for directory in directories.all() {
+            if let Some((found, expected)) = directory.identity().cluster.zip(expected.as_ref())
+                && found != *expected
+            {
+                let path = directory.path();
+                bail!(
+                    "the data directory {path:?} belongs to cluster.id {found}, not to {expected}"
+                );
+            }
+        }
+        Ok(directories)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<LogDirectory>> {
+        let is_separate = !self.logs.iter().any(|log| Arc::ptr_eq(log, &self.metadata));
+        self.logs.iter().chain(is_separate.then_some(&self.metadata))
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.all().find_map(|directory| directory.identity().cluster)
+    }
+
+    /// Blocks.
+    pub fn join(&self, cluster: &ClusterId) -> Result<()> {
+        Ok(self.all().try_for_each(|directory| directory.join(cluster))?)
+    }
+
+    /// The registration that all log directories say stopped cleanly. A new one has no say.
+    pub fn clean_stop(&self) -> Option<BrokerEpoch> {
+        let used = self.logs.iter().filter(|directory| directory.identity().cluster.is_some());
+        let mut stops = used.map(|directory| directory.clean_stop());
+        let first = stops.next()?;
+        first.filter(|_| stops.all(|stop| stop == first))
+    }
+}
+
+/// Gives the limit that is then in force.
+fn raise_descriptor_limit() -> u64 {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let present = current.unwrap_or(DESCRIPTORS_WANTED);
+    let wanted = maximum.unwrap_or(u64::MAX).min(DESCRIPTORS_WANTED);
+    let raise = || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    if wanted > present && raise().is_ok() { wanted } else { present }
+}

@@ -1,0 +1,264 @@
+//! A node's life, from its open directories to its clean stop.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::FutureExt;
+use klamm_api::{Api, BrokerServices};
+use klamm_config::{Settings, SharedSettings};
+use klamm_coordinator::GroupCoordinator;
+use klamm_http::Metrics;
+use klamm_metadata::request::{BrokerRef, Register, Wish};
+use klamm_metadata::{FeatureLevel, Image, Registration};
+use klamm_net::{Limits, Listener};
+use klamm_quorum::Quorum;
+use klamm_replication::Replicas;
+use klamm_types::IncarnationId;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use crate::directories::Directories;
+use crate::listeners::{Bound, Listeners, addresses};
+use crate::membership::{self, Membership};
+use crate::observed::Observer;
+use crate::stall::yield_while_stalled;
+use crate::stopping::StopSignals;
+
+/// Covers an election of the controller. Without a quorum there is nobody to hand over to.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
+/// Clients that are still sending here learn the new leaders from their replies meanwhile.
+const REDIRECT_PERIOD: Duration = Duration::from_millis(200);
+const FENCE_TIMEOUT: Duration = Duration::from_millis(500);
+const CONNECTIONS_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Resolves when the node is to stop: `Ok` if it was asked to, and otherwise with the fault.
+type Ending<'a> = Pin<&'a mut dyn Future<Output = Result<()>>>;
+
+pub(crate) struct Node {
+    settings: SharedSettings,
+    directories: Directories,
+    data: Handle,
+    metrics: Metrics,
+    quorum: Quorum,
+    replicas: Arc<Replicas>,
+    groups: Arc<GroupCoordinator>,
+    api: Arc<Api>,
+}
+
+impl Node {
+    pub async fn open(
+        settings: Settings,
+        directories: Directories,
+        listeners: &Listeners,
+        data: Handle,
+    ) -> Result<Self> {
+        let (settings, metrics) = (SharedSettings::new(settings), Metrics::install());
+        let address = listeners.controller.first().map(|bound| bound.advertised.address.clone());
+        let quorum = Quorum::start(settings.clone(), directories.metadata.clone(), address).await?;
+        let replicas = Replicas::new(settings.clone(), &directories.logs);
+        let groups = Arc::new(GroupCoordinator::new(settings.clone(), replicas.clone()));
+        let api = Api::new(BrokerServices {
+            settings: settings.clone(),
+            quorum: quorum.clone(),
+            replicas: replicas.clone(),
+            groups: groups.clone(),
+        });
+        Ok(Self { settings, directories, data, metrics, quorum, replicas, groups, api })
+    }
+
+    pub async fn run(
+        self,
+        listeners: Listeners,
+        mut signals: StopSignals,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let Listeners { broker, controller, http } = listeners;
+        self.data.spawn(self.metrics.clone().keep_up());
+        http.into_iter().try_for_each(|listener| self.serve_http(listener))?;
+        let for_ever = CancellationToken::new();
+        for bound in controller {
+            tokio::spawn(self.serve(bound, for_ever.clone()));
+        }
+
+        let ending = pin!(async {
+            tokio::select! {
+                () = signals.next() => Ok(()),
+                () = stop => Ok(()),
+                fault = self.quorum.failed() => Err(anyhow!(fault)),
+            }
+        });
+        let outcome = if self.settings.current().node.roles.broker {
+            self.run_broker(broker, ending).await
+        } else {
+            self.run_controller(ending).await
+        };
+        self.quorum.stop().await;
+        outcome.inspect(|()| tracing::info!("stopped"))
+    }
+
+    async fn run_controller(&self, mut ending: Ending<'_>) -> Result<()> {
+        tokio::select! {
+            ended = &mut ending => return ended,
+            joined = self.join_cluster(|_| true) => joined?,
+        };
+        ending.await?;
+        self.quorum.hand_over().await;
+        Ok(())
+    }
+
+    async fn run_broker(&self, listeners: Vec<Bound>, mut ending: Ending<'_>) -> Result<()> {
+        let (broker, image) = tokio::select! {
+            ended = &mut ending => return ended,
+            registered = self.register(&listeners) => registered?,
+        };
+        let replicas = self.replicas.clone();
+        let started = self.data.spawn(async move { replicas.start(image, broker).await });
+        started.await?.context("cannot open the logs")?;
+
+        let (settings, quorum) = (self.settings.clone(), self.quorum.clone());
+        let membership = Arc::new(Membership::new(broker, settings, quorum, self.replicas.clone()));
+        let _duties = self.spawn_duties(&membership);
+        let mut heartbeats = AbortOnDropHandle::new(tokio::spawn({
+            let membership = membership.clone();
+            async move { membership.send_heartbeats().await }
+        }));
+        let (close, connections) = (CancellationToken::new(), TaskTracker::new());
+        let serving = async {
+            // Until then, a lone broker would tell its clients that the cluster has none.
+            let _ = self.replicas.watch().wait_for(|view| view.image().is_active(broker.id)).await;
+            for bound in listeners {
+                connections.spawn_on(self.serve(bound, close.clone()), &self.data);
+            }
+            tracing::info!("node {} is ready", broker.id);
+            yield_while_stalled(&self.directories.logs, &membership, &self.quorum, &self.settings)
+                .await;
+        };
+        let outcome = tokio::select! {
+            ended = ending => ended,
+            fault = &mut heartbeats => Err(fault?),
+            () = serving => Ok(()),
+        };
+
+        if outcome.is_ok() {
+            self.hand_over(&membership).await;
+        }
+        close.cancel();
+        connections.close();
+        let _ = timeout(CONNECTIONS_TIMEOUT, connections.wait()).await;
+        if outcome.is_ok() {
+            membership.obtain(Wish::Stop, FENCE_TIMEOUT).await;
+        }
+        let replicas = self.replicas.clone();
+        let closed = self.data.spawn(async move { replicas.close(broker).await }).await?;
+        outcome.and(closed.context("cannot make the logs durable"))
+    }
+
+    /// Gives the registration, and an image that holds it.
+    async fn register(&self, listeners: &[Bound]) -> Result<(BrokerRef, Arc<Image>)> {
+        let settings = self.settings.current();
+        let registration = Registration {
+            id: settings.node.id,
+            incarnation: IncarnationId::random(),
+            endpoints: listeners.iter().map(|bound| bound.advertised.clone()).collect(),
+            peer_listener: settings.network.inter_broker_listener.clone(),
+            rack: settings.node.rack.clone(),
+            directories: self.directories.logs.iter().map(|log| log.identity().directory).collect(),
+            feature_levels: FeatureLevel::SUPPORTED,
+        };
+        let cluster = self.directories.cluster().or_else(|| settings.node.cluster_id.clone());
+        let request = Register { registration, cluster, clean_stop: self.directories.clean_stop() };
+        let broker = membership::register(&self.quorum, &self.settings, request).await?;
+
+        let epoch_in = |image: &Image| image.broker(broker.id).map(|known| known.epoch);
+        let image = self.join_cluster(|image| epoch_in(image) >= Some(broker.epoch)).await?;
+        if epoch_in(&image) != Some(broker.epoch) {
+            bail!("another process has registered as node {}", broker.id);
+        }
+        Ok((broker, image))
+    }
+
+    /// Waits for an image that `is_recent`, and ties the directories to its cluster.
+    async fn join_cluster(&self, is_recent: impl Fn(&Image) -> bool) -> Result<Arc<Image>> {
+        let mut images = self.quorum.images();
+        let is_usable = |image: &Arc<Image>| image.cluster().is_some() && is_recent(image);
+        let image = images.wait_for(is_usable).await.context("the quorum has stopped")?.clone();
+        let (directories, cluster) = (self.directories.clone(), image.cluster().cloned());
+        spawn_blocking(move || {
+            cluster.iter().try_for_each(|cluster| directories.join(&cluster.id))
+        })
+        .await??;
+        Ok(image)
+    }
+
+    /// The broker's standing work on the data runtime. It ends when the result is dropped.
+    fn spawn_duties(&self, membership: &Arc<Membership>) -> [AbortOnDropHandle<()>; 4] {
+        let (groups, membership) = (self.groups.clone(), membership.clone());
+        let (replicas, maintained) = (self.replicas.clone(), self.replicas.clone());
+        let mut images = self.quorum.images();
+        let follow_metadata = async move {
+            images.mark_changed();
+            while images.changed().await.is_ok() {
+                let image = images.borrow_and_update().clone();
+                replicas.apply(image).await;
+            }
+        };
+        let report = async move {
+            tokio::join!(membership.send_isr_proposals(), membership.send_log_reports());
+        };
+        [
+            follow_metadata.boxed(),
+            report.boxed(),
+            async move { maintained.maintain().await }.boxed(),
+            async move { groups.run().await }.boxed(),
+        ]
+        .map(|duty| AbortOnDropHandle::new(self.data.spawn(duty)))
+    }
+
+    async fn hand_over(&self, membership: &Membership) {
+        tracing::info!("stopping");
+        self.quorum.hand_over().await;
+        let view = self.replicas.view();
+        let is_other = |id| id != membership.broker.id && view.image().is_active(id);
+        if !view.image().brokers().any(|broker| is_other(broker.id())) {
+            return;
+        }
+        if membership.obtain(Wish::Yield, HAND_OVER_TIMEOUT).await {
+            sleep(REDIRECT_PERIOD).await;
+        } else {
+            tracing::warn!("stopping without handing over partitions: no controller answers");
+        }
+    }
+
+    fn serve(&self, bound: Bound, stop: CancellationToken) -> impl Future<Output = ()> + use<> {
+        bound.announce();
+        let network = &self.settings.current().network;
+        let (frame_bytes_max, idle_timeout) = (network.request_bytes_max, network.idle_timeout);
+        let limits = Limits { frame_bytes_max, idle_timeout, sendfile: true };
+        let service = self.api.service(bound.advertised.listener.clone());
+        async move {
+            if let Err(error) = bound.listener.serve(service, limits, stop).await {
+                tracing::error!("cannot serve {}: {error}", bound.advertised);
+            }
+        }
+    }
+
+    fn serve_http(&self, listener: Listener) -> Result<()> {
+        tracing::info!("HTTP listens on {}: /metrics, /healthz and /readyz", addresses(&listener));
+        let observer = Arc::new(Observer {
+            settings: self.settings.clone(),
+            quorum: self.quorum.clone(),
+            replicas: self.replicas.clone(),
+            api: self.api.clone(),
+            has_caught_up: false.into(),
+        });
+        for socket in listener.into_tokio()? {
+            tokio::spawn(klamm_http::serve(socket, observer.clone(), self.metrics.clone()));
+        }
+        Ok(())
+    }
+}

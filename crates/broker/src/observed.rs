@@ -1,0 +1,87 @@
+//! The node as the HTTP pages see it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use klamm_api::Api;
+use klamm_config::SharedSettings;
+use klamm_http::Observed;
+use klamm_metadata::{Image, PartitionState};
+use klamm_quorum::Quorum;
+use klamm_replication::Replicas;
+use metrics::{describe_gauge, gauge};
+
+pub(crate) struct Observer {
+    pub settings: SharedSettings,
+    pub quorum: Quorum,
+    pub replicas: Arc<Replicas>,
+    pub api: Arc<Api>,
+    /// Only the first catching up counts, or one slow partition would take a broker out of service.
+    pub has_caught_up: AtomicBool,
+}
+
+impl Observed for Observer {
+    fn readiness(&self) -> Result<(), &'static str> {
+        let node = &self.settings.current().node;
+        if !node.roles.broker {
+            let has_metadata = self.quorum.images().borrow().cluster().is_some();
+            let is_ready = has_metadata && self.quorum.status().leader.is_some();
+            return if is_ready { Ok(()) } else { Err("waiting for the quorum") };
+        }
+        let view = self.replicas.view();
+        if !view.image().is_active(node.id) {
+            return Err("starting, stopping or fenced");
+        }
+        let is_behind = |state: &PartitionState| {
+            let is_assigned = state.assignment.candidates().any(|replica| replica == node.id);
+            is_assigned && state.leader.is_some() && !state.isr.contains(&node.id)
+        };
+        if !self.has_caught_up.load(Relaxed) && view.image().partitions().any(|(_, s)| is_behind(s))
+        {
+            return Err("catching up with the leaders");
+        }
+        self.has_caught_up.store(true, Relaxed);
+        Ok(())
+    }
+
+    fn report_metrics(&self) {
+        let roles = self.settings.current().node.roles;
+        self.api.report_metrics();
+        if roles.broker {
+            self.replicas.report_metrics();
+        }
+        if roles.controller {
+            // Only the active controller counts, so that a sum over nodes is right.
+            let is_active = self.quorum.status().is_active_controller;
+            let image =
+                if is_active { self.quorum.images().borrow().clone() } else { Arc::default() };
+            report_cluster(&image);
+        }
+    }
+}
+
+fn report_cluster(image: &Image) {
+    let unusual = || image.partitions_not_led_by_preferred();
+    let offline = unusual().filter(|(_, state)| state.leader.is_none()).count();
+    let fenced = image.brokers().filter(|broker| broker.is_fenced()).count();
+    for (name, value, help) in [
+        ("offlinepartitionscount", offline, "Partitions without a leader."),
+        (
+            "preferredreplicaimbalancecount",
+            unusual().count(),
+            "Partitions not led by their preferred replica.",
+        ),
+        ("activebrokercount", image.brokers().count() - fenced, "Brokers that are not fenced."),
+        ("fencedbrokercount", fenced, "Brokers that are registered but fenced."),
+        ("globaltopiccount", image.topics().count(), "Topics in the cluster."),
+        (
+            "globalpartitioncount",
+            image.topics().map(|t| t.partitions.len()).sum(),
+            "Partitions in the cluster.",
+        ),
+    ] {
+        let name = format!("kafka_controller_kafkacontroller_{name}");
+        describe_gauge!(name.clone(), help);
+        gauge!(name).set(value as f64);
+    }
+}

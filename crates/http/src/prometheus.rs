@@ -1,0 +1,56 @@
+//! Prometheus's text format.
+//!
+//! Events are counted in the process's recorder. State is reported into a recorder that lasts for
+//! one scrape, so that series end with the topics that they describe.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::sync::Mutex;
+
+pub(crate) const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+const LATENCY_BUCKETS: [f64; 16] = [
+    0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0,
+    5.0, 30.0,
+];
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Metrics {
+    events: PrometheusHandle,
+    /// Scrapes take turns, so that they tie up one thread at most.
+    turn: Arc<Mutex<()>>,
+}
+
+impl Metrics {
+    /// Makes this the process's recorder. Once only.
+    pub fn install() -> Self {
+        let builder = PrometheusBuilder::new().set_buckets(&LATENCY_BUCKETS);
+        let events = builder.and_then(PrometheusBuilder::install_recorder);
+        Self { events: events.expect("there is no other recorder"), turn: Arc::default() }
+    }
+
+    /// Histograms keep every sample until this sorts them into buckets. Never returns.
+    pub async fn keep_up(self) {
+        loop {
+            tokio::time::sleep(UPKEEP_INTERVAL).await;
+            self.events.run_upkeep();
+        }
+    }
+
+    pub(crate) async fn render(
+        self,
+        report_state: impl FnOnce() + Send + 'static,
+    ) -> Option<String> {
+        let turn = self.turn.lock_owned().await;
+        let render = move || {
+            let _turn = turn;
+            let state = PrometheusBuilder::new().build_recorder();
+            metrics::with_local_recorder(&state, report_state);
+            self.events.render() + &state.handle().render()
+        };
+        tokio::task::spawn_blocking(render).await.ok()
+    }
+}
