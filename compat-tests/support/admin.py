@@ -69,6 +69,15 @@ class Admin:
         self._client.create_topics([NewTopic(name, partitions, config=texts)])[name].result()
         self.end_offsets(name)
 
+    def create_placed_topic(
+        self, name: str, replicas: list[list[int]], config: Settings | None = None
+    ) -> None:
+        """A partition for each list of node ids, whose first is the preferred leader."""
+        texts = {key: str(value) for key, value in (config or {}).items()}
+        topic = NewTopic(name, len(replicas), replica_assignment=replicas, config=texts)
+        self._client.create_topics([topic])[name].result()
+        self.end_offsets(name)
+
     def delete_topic(self, name: str) -> None:
         self._client.delete_topics([name])[name].result()
 

@@ -1,15 +1,13 @@
 """All that differs between running Klamm and running Apache Kafka."""
 
-import base64
 import os
 import signal
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from .network import LOOPBACK
+from .network import http_get
 from .paths import KAFKA_LAUNCHER, TARGET
 from .process import Command, run
 
@@ -26,11 +24,14 @@ class Broker(Protocol):
     def clean_exit_status(self) -> int:
         """How the process ends after SIGTERM."""
 
-    def settings(self, cluster_size: int, http_port: int) -> Settings:
+    def settings(self, cluster_size: int, http_address: str) -> Settings:
         """What this program needs in server.properties, and the other does not."""
 
-    def format(self, properties: list[Path]) -> None:
-        """Prepares the empty data directories of a new cluster's nodes."""
+    def format(self, properties: Path, cluster_id: str) -> None:
+        """Prepares a node's empty data directory."""
+
+    def is_ready(self, host: str, http_port: int) -> bool:
+        """Whether a node that answers clients is also unfenced and caught up."""
 
     def command(self, properties: Path) -> Command: ...
 
@@ -53,11 +54,14 @@ class Klamm:
         """The binary that KLAMM_BIN names, or else the one that Cargo builds in `profile`."""
         return Klamm(Path(os.environ.get("KLAMM_BIN") or TARGET / profile / "klamm").absolute())
 
-    def settings(self, cluster_size: int, http_port: int) -> Settings:
-        return {"http.listener": f"{LOOPBACK}:{http_port}"}
+    def settings(self, cluster_size: int, http_address: str) -> Settings:
+        return {"http.listener": http_address}
 
-    def format(self, properties: list[Path]) -> None:
+    def format(self, properties: Path, cluster_id: str) -> None:
         """Klamm has no such step."""
+
+    def is_ready(self, host: str, http_port: int) -> bool:
+        return http_get(http_port, "/readyz", host) is not None
 
     def command(self, properties: Path) -> Command:
         return [self.binary, "serve", properties]
@@ -73,7 +77,7 @@ class Kafka:
     name = "Kafka"
     clean_exit_status = 128 + signal.SIGTERM
 
-    def settings(self, cluster_size: int, http_port: int) -> Settings:
+    def settings(self, cluster_size: int, http_address: str) -> Settings:
         """Klamm's defaults, where Kafka's would fail on a small cluster or only make tests wait."""
         replicas = min(3, cluster_size)
         return {
@@ -83,10 +87,12 @@ class Kafka:
             "group.initial.rebalance.delay.ms": 250,
         }
 
-    def format(self, properties: list[Path]) -> None:
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        for file in properties:
-            run([KAFKA_LAUNCHER, "storage", "format", f"--cluster-id={cluster_id}", "-c", file])
+    def format(self, properties: Path, cluster_id: str) -> None:
+        run([KAFKA_LAUNCHER, "storage", "format", f"--cluster-id={cluster_id}", "-c", properties])
+
+    def is_ready(self, host: str, http_port: int) -> bool:
+        """Kafka answers no client before it is."""
+        return True
 
     def command(self, properties: Path) -> Command:
         return [KAFKA_LAUNCHER, "server-start", properties]

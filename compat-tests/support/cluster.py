@@ -1,22 +1,40 @@
-"""Clusters of real broker processes on loopback."""
+"""Clusters of real broker processes."""
 
+import base64
+import shutil
 import signal
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from .brokers import Broker, Settings
 from .network import LOOPBACK, count_brokers, free_port
-from .process import ProcessError, Server
+from .process import Command, ProcessError, Server
+
+
+@dataclass(frozen=True)
+class Host:
+    """Where a node runs."""
+
+    address: str = LOOPBACK
+    # Put before a command, this runs it there, as the same process.
+    launcher: Command = ()
+
+
+THREE_ON_LOOPBACK = (Host(),) * 3
 
 
 class Node:
     """One node. Its ports, data and log outlive its processes."""
 
-    def __init__(self, broker: Broker, node_id: int, directory: Path) -> None:
+    def __init__(self, broker: Broker, node_id: int, directory: Path, host: Host) -> None:
         directory.mkdir(parents=True)
         self.id = node_id
+        self.host = host
+        self.rack = f"rack-{node_id}"
         self.port = free_port()
         self.controller_port = free_port()
         self.http_port = free_port()
@@ -28,7 +46,15 @@ class Node:
 
     @property
     def address(self) -> str:
-        return f"{LOOPBACK}:{self.port}"
+        return f"{self.host.address}:{self.port}"
+
+    @property
+    def controller_address(self) -> str:
+        return f"{self.host.address}:{self.controller_port}"
+
+    @property
+    def ready(self) -> bool:
+        return self._broker.is_ready(self.host.address, self.http_port)
 
     @property
     def running(self) -> bool:
@@ -44,24 +70,25 @@ class Node:
         own: Settings = {
             "node.id": self.id,
             "process.roles": "broker,controller",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{LOOPBACK}:{self.controller_port}",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{self.controller_address}",
             "advertised.listeners": f"PLAINTEXT://{self.address}",
             "controller.listener.names": "CONTROLLER",
             "log.dirs": str(self.data),
+            "broker.rack": self.rack,
         }
         lines = (f"{key}={value}\n" for key, value in {**own, **settings}.items())
         self.properties.write_text("".join(lines))
 
     def spawn(self) -> None:
         """Starts the process without waiting, since it may need the others to form a quorum."""
-        command = self._broker.command(self.properties)
+        command = [*self.host.launcher, *self._broker.command(self.properties)]
         self._server = Server(command, self.log, self._broker.environment())
 
     def wait_until_serving(self, brokers: int) -> None:
         """Polls tightly, since the benchmark times start-up with this."""
         self.server.wait_until(
             f"Metadata lists {brokers} broker(s)",
-            lambda: count_brokers(self.port) >= brokers,
+            lambda: count_brokers(self.host.address, self.port) >= brokers,
             interval=0.002,
         )
 
@@ -73,8 +100,9 @@ class Node:
 
     def kill(self) -> None:
         """kill -9."""
-        self.server.kill()
-        self._server = None
+        server, self._server = self.server, None
+        server.check_alive()
+        server.kill()
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -94,23 +122,41 @@ class Cluster:
     """Nodes that are each a broker and a voter. Leaving its `with` block ends them."""
 
     def __init__(
-        self, broker: Broker, directory: Path, *, size: int = 1, settings: Settings | None = None
+        self,
+        broker: Broker,
+        directory: Path,
+        *,
+        hosts: Sequence[Host] = (Host(),),
+        settings: Settings | None = None,
     ) -> None:
-        self.nodes = [Node(broker, n, directory / f"node-{n}") for n in range(1, size + 1)]
-        voters = ",".join(f"{node.id}@{LOOPBACK}:{node.controller_port}" for node in self.nodes)
+        self.directory = directory
+        self._broker = broker
+        self._id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        self.nodes = [
+            Node(broker, n, directory / f"node-{n}", host) for n, host in enumerate(hosts, start=1)
+        ]
+        voters = ",".join(f"{node.id}@{node.controller_address}" for node in self.nodes)
         for node in self.nodes:
             node.configure(
                 {
                     "controller.quorum.voters": voters,
-                    **broker.settings(size, node.http_port),
+                    **broker.settings(len(hosts), f"{node.host.address}:{node.http_port}"),
                     **(settings or {}),
                 }
             )
-        broker.format([node.properties for node in self.nodes])
+            broker.format(node.properties, self._id)
 
     @property
     def bootstrap(self) -> str:
         return ",".join(node.address for node in self.nodes)
+
+    def node(self, node_id: int) -> Node:
+        return self.nodes[node_id - 1]
+
+    def replace_disk(self, node: Node) -> None:
+        """Gives a node that is down an empty data directory."""
+        shutil.rmtree(node.data)
+        self._broker.format(node.properties, self._id)
 
     def start(self) -> None:
         """Starts every node that is down, and waits until each knows of all the others."""
@@ -125,6 +171,9 @@ class Cluster:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         with ExitStack() as endings:
-            for node in self.nodes:
-                if node.running:
-                    endings.callback(node.kill if error else node.stop)
+            for node in filter(lambda node: node.running, self.nodes):
+                if error:
+                    endings.callback(node.server.kill)
+                else:
+                    # On SIGTERM, the last of Kafka's nodes would wait minutes for a quorum.
+                    endings.callback(node.stop if len(self.nodes) == 1 else node.kill)

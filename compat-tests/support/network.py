@@ -33,10 +33,10 @@ _METADATA_REQUEST = struct.pack(">hhihi?", 3, 4, 1, -1, 0, False)
 _METADATA_REPLY = struct.Struct(">12xi")
 
 
-def count_brokers(port: int) -> int:
+def count_brokers(host: str, port: int) -> int:
     """How many brokers a Metadata request to `port` lists; 0 if it gets no answer."""
     try:
-        with socket.create_connection((LOOPBACK, port), timeout=5) as connection:
+        with socket.create_connection((host, port), timeout=5) as connection:
             connection.sendall(struct.pack(">i", len(_METADATA_REQUEST)) + _METADATA_REQUEST)
             with connection.makefile("rb") as reply:
                 return int(_METADATA_REPLY.unpack(reply.read(_METADATA_REPLY.size))[0])
@@ -44,9 +44,9 @@ def count_brokers(port: int) -> int:
         return 0
 
 
-def http_get(port: int, path: str) -> str | None:
+def http_get(port: int, path: str, host: str = LOOPBACK) -> str | None:
     """The page at `path`, or None unless the server answers 200."""
-    connection = http.client.HTTPConnection(LOOPBACK, port, timeout=10)
+    connection = http.client.HTTPConnection(host, port, timeout=10)
     try:
         connection.request("GET", path)
         response = connection.getresponse()

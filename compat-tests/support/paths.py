@@ -6,3 +6,4 @@ COMPAT = Path(__file__).resolve().parents[1]
 TARGET = COMPAT.parent / "target"
 INSTALLED = TARGET / "compat"
 KAFKA_LAUNCHER = COMPAT / "bin" / "kafka"
+JAVA_DRIVERS = COMPAT / "drivers" / "java"

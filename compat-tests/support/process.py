@@ -75,13 +75,16 @@ class Server:
         except TimeoutError as timeout:
             raise self.failure(str(timeout)) from None
 
+    def check_alive(self) -> None:
+        if (status := self._process.poll()) is not None:
+            raise self.failure(f"ended by itself with {status}")
+
     def send(self, number: signal.Signals) -> None:
         self._process.send_signal(number)
 
     def terminate(self) -> int:
         """Sends SIGTERM, and returns the exit status."""
-        if (status := self._process.poll()) is not None:
-            raise self.failure(f"had already ended with {status}")
+        self.check_alive()
         self._process.terminate()
         try:
             return self._process.wait(PATIENCE_SECONDS)

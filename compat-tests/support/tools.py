@@ -6,7 +6,7 @@ import select
 import subprocess
 from pathlib import Path
 
-from .paths import COMPAT, KAFKA_LAUNCHER
+from .paths import COMPAT, JAVA_DRIVERS, KAFKA_LAUNCHER
 from .process import Output, ProcessError
 from .waiting import PATIENCE_SECONDS
 
@@ -46,7 +46,7 @@ class Tools:
     def _exchange(self, request: str) -> str:
         if self._host is None:
             self._host = subprocess.Popen(
-                [KAFKA_LAUNCHER, "run-class", COMPAT / "drivers" / "java" / "ToolHost.java"],
+                [KAFKA_LAUNCHER, "run-class", JAVA_DRIVERS / "ToolHost.java"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 encoding="utf-8",

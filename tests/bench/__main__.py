@@ -11,9 +11,10 @@ from support.brokers import Broker, Kafka, Klamm
 from support.paths import INSTALLED, TARGET
 
 from . import report
+from .failover import FAULTS, Failover
 from .startup import Startup
 from .throughput import Throughput
-from .workload import Sample, Trial, Workload
+from .workload import Options, Sample, Trial, Workload
 
 WORKLOADS: list[Workload] = [
     Startup(),
@@ -32,6 +33,7 @@ WORKLOADS: list[Workload] = [
         partitions=6,
         producer={"acks": "all", "batch.size": 262_144, "linger.ms": 10},
     ),
+    Failover(),
 ]
 
 
@@ -59,8 +61,10 @@ def parse_arguments() -> argparse.Namespace:
     names = [workload.name for workload in WORKLOADS]
     add("--workload", action="append", choices=names, help="only this one; may be repeated")
     add("--broker", choices=BROKERS, help="only this one")
-    add("--runs", type=positive, default=5, help="measured runs (default: %(default)s)")
+    add("--runs", type=positive, help="measured runs, or faults of a kind (default: 5, or 10)")
     add("--records", type=positive, help="records in a run (default: the workload's)")
+    add("--fault", action="append", choices=FAULTS, help="in failover, only this; may be repeated")
+    add("--minutes", type=positive, default=10, help="of the steady load (default: %(default)s)")
     add("--directory", type=Path, default=INSTALLED, help="for data (default: target/compat)")
     args = parser.parse_args()
     if not args.directory.is_dir():
@@ -68,27 +72,34 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def measure(workload: Workload, trial: Trial) -> list[Sample]:
-    samples = []
-    for sample in workload.run(trial):
-        print(f"{workload.name}, {trial.broker.name}: {report.progress(sample)}", file=sys.stderr)
-        samples.append(sample)
-    return samples
+def measure(workload: Workload, trials: list[Trial], sections: list[str]) -> None:
+    """Adds the workload's section, with as much as was measured if it fails."""
+    samples: dict[str, list[Sample]] = {}
+    try:
+        for trial in trials:
+            broker = trial.broker.name
+            for sample in workload.run(trial):
+                print(f"{workload.name}, {broker}: {report.progress(sample)}", file=sys.stderr)
+                samples.setdefault(broker, []).append(sample)
+    except BaseException:
+        sections.append(f"**{workload.name} failed, and its figures are incomplete.**")
+        raise
+    finally:
+        if samples:
+            description = workload.describe(trials[0].options)
+            sections += [f"### {workload.name}", description, report.table(samples)]
 
 
 def main() -> None:
     args = parse_arguments()
+    options = Options(args.runs, args.records, args.minutes, args.fault, args.directory.resolve())
     brokers = [prepare() for name, prepare in BROKERS.items() if args.broker in (None, name)]
-    trials = [Trial(each, args.runs, args.records, args.directory.resolve()) for each in brokers]
-    sections = [report.preamble(args.runs)]
+    sections = [report.preamble()]
     try:
         for workload in WORKLOADS:
             if args.workload is None or workload.name in args.workload:
-                samples = {trial.broker.name: measure(workload, trial) for trial in trials}
-                sections += [f"### {workload.name}", workload.describe(args.records)]
-                sections.append(report.table(samples))
+                measure(workload, [Trial(broker, options) for broker in brokers], sections)
     finally:
-        # A failure late in a long benchmark keeps what was measured before it.
         print(*sections, sep="\n\n")
 
 

@@ -11,16 +11,13 @@ from support.waiting import wait_until
 
 from . import perf_tools
 from .usage import PeakMemory, cpu_seconds
-from .workload import GIB, MIB, Metric, Sample, Trial
+from .workload import DEFAULT_RUNS, GIB, MIB, PROMPT_DELETION, Metric, Options, Sample, Trial
 
 RATE_IN = Metric("Records/s in")
 RATE_OUT = Metric("Records/s out")
 CPU_IN = Metric("Broker CPU-seconds per GiB in", decimals=2)
 CPU_OUT = Metric("Broker CPU-seconds per GiB out", decimals=2)
 LOADED_MEMORY = Metric("Memory under load (peak RSS), MiB", decimals=1)
-
-# Otherwise a run's files would be removed a minute later, in the middle of another run.
-_PROMPT_DELETION = {"log.segment.delete.delay.ms": 1000}
 
 
 class MissingRecordsError(Exception):
@@ -35,21 +32,22 @@ class Throughput:
     partitions: int
     producer: Settings
 
-    def describe(self, records: int | None) -> str:
+    def describe(self, options: Options) -> str:
         settings = ", ".join(f"`{key}={value}`" for key, value in self.producer.items())
         return (
-            f"{records or self.records:,} records of {self.record_bytes} bytes through"
+            f"{options.runs or DEFAULT_RUNS} runs, each of"
+            f" {options.records or self.records:,} records of {self.record_bytes} bytes through"
             f" {self.partitions} partitions of one node, with {settings}."
         )
 
     def run(self, trial: Trial) -> Iterator[Sample]:
-        records = trial.records or self.records
-        with trial.new_cluster(_PROMPT_DELETION) as cluster:
+        records = trial.options.records or self.records
+        with trial.new_cluster(PROMPT_DELETION) as cluster:
             cluster.start()
             with Admin(cluster.bootstrap) as admin:
                 # Lets Kafka's JVM compile its hot paths. Klamm gets the same, to be treated alike.
                 self._run_once(cluster, admin, "warm-up", records)
-                for run in range(trial.runs):
+                for run in range(trial.options.runs or DEFAULT_RUNS):
                     yield self._run_once(cluster, admin, f"run-{run}", records)
 
     def _run_once(self, cluster: Cluster, admin: Admin, topic: str, records: int) -> Sample:

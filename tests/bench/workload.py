@@ -1,17 +1,22 @@
 """What a workload is given, and what it gives back."""
 
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Protocol
 
 from support.brokers import Broker, Settings
-from support.cluster import Cluster
+from support.cluster import Cluster, Host
 
 MIB = 1 << 20
 GIB = 1 << 30
+DEFAULT_RUNS = 5
+
+# Otherwise a topic's files would be removed a minute after it, in the middle of another run.
+PROMPT_DELETION = {"log.segment.delete.delay.ms": 1000}
 
 
 @dataclass(frozen=True)
@@ -20,10 +25,23 @@ class Metric:
 
     label: str
     decimals: int = 0
+    # Reports the sum of the runs rather than their median.
+    summed: bool = False
 
 
-# The figures of one run.
+# The figures of one run. Runs of one workload need not have the same metrics.
 Sample = Mapping[Metric, float]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line changes about the workloads. None leaves each its own number."""
+
+    runs: int | None
+    records: int | None
+    minutes: int
+    faults: Sequence[str] | None
+    directory: Path
 
 
 @dataclass(frozen=True)
@@ -31,27 +49,31 @@ class Trial:
     """One broker's turn at a workload."""
 
     broker: Broker
-    runs: int
-    # Replaces the workload's own number of records in a run.
-    records: int | None
-    directory: Path
+    options: Options
 
     @contextmanager
-    def new_cluster(self, settings: Settings | None = None) -> Iterator[Cluster]:
-        """A cluster that is ready to start. Its data is removed at the end of the block."""
-        with (
-            TemporaryDirectory(prefix="bench-", dir=self.directory) as directory,
-            Cluster(self.broker, Path(directory), settings=settings) as cluster,
-        ):
-            yield cluster
+    def new_cluster(
+        self, settings: Settings | None = None, hosts: Sequence[Host] = (Host(),)
+    ) -> Iterator[Cluster]:
+        """A cluster that is ready to start. Only a failure leaves anything behind: the logs."""
+        directory = Path(mkdtemp(prefix="bench-", dir=self.options.directory))
+        try:
+            with Cluster(self.broker, directory, hosts=hosts, settings=settings) as cluster:
+                yield cluster
+        except BaseException as error:
+            for data in directory.glob("node-*/data"):
+                shutil.rmtree(data)
+            error.add_note(f"The logs are in {directory}")
+            raise
+        shutil.rmtree(directory)
 
 
 class Workload(Protocol):
     @property
     def name(self) -> str: ...
 
-    def describe(self, records: int | None) -> str:
+    def describe(self, options: Options) -> str:
         """A sentence for the report."""
 
     def run(self, trial: Trial) -> Iterator[Sample]:
-        """Yields a sample for each of the trial's runs."""
+        """Yields a sample for each run, or none if the workload is not for this broker."""

@@ -1,0 +1,109 @@
+"""Single requests to a chosen node, since a client would pick any, even a frozen one."""
+
+import socket
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+from kafka.protocol.admin import (
+    DescribeQuorumRequest,
+    DescribeQuorumResponse,
+    ElectLeadersRequest,
+    ElectLeadersResponse,
+)
+from kafka.protocol.metadata import MetadataRequest, MetadataResponse
+
+from .cluster import Node
+
+_TIMEOUT_SECONDS = 2
+_SIZE = struct.Struct(">i")
+_PREFERRED_ELECTION = 0
+
+
+@dataclass(frozen=True)
+class Partition:
+    topic: str
+    index: int
+    # -1 if there is none.
+    leader: int
+    replicas: tuple[int, ...]
+    in_sync: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Voter:
+    node_id: int
+    # None in a quorum that knows its voters by node id alone.
+    directory_id: bytes | None
+    end_offset: int
+
+
+@dataclass(frozen=True)
+class Quorum:
+    leader: int
+    high_watermark: int
+    voters: tuple[Voter, ...]
+
+
+def partitions(node: Node) -> list[Partition] | None:
+    """Every partition as the node knows it, internal ones too."""
+    request = MetadataRequest(topics=None, allow_auto_topic_creation=False)
+    if (reply := _exchange(node, request, MetadataResponse, version=7)) is None:
+        return None
+    return [
+        Partition(
+            topic.name,
+            each.partition_index,
+            each.leader_id,
+            tuple(each.replica_nodes),
+            frozenset(each.isr_nodes),
+        )
+        for topic in reply.topics
+        for each in topic.partitions
+    ]
+
+
+def quorum(node: Node) -> Quorum | None:
+    """The quorum, if the node reaches an active controller."""
+    topic = DescribeQuorumRequest.TopicData
+    metadata = topic(
+        topic_name="__cluster_metadata", partitions=[topic.PartitionData(partition_index=0)]
+    )
+    request = DescribeQuorumRequest(topics=[metadata])
+    reply = _exchange(node, request, DescribeQuorumResponse, version=2)
+    if reply is None or reply.error_code or (log := reply.topics[0].partitions[0]).error_code:
+        return None
+    voters = tuple(
+        Voter(each.replica_id, _known_id(each.replica_directory_id), each.log_end_offset)
+        for each in log.current_voters
+    )
+    return Quorum(log.leader_id, log.high_watermark, voters)
+
+
+def elect_preferred_leaders(node: Node) -> None:
+    """Asks for it in every partition. Only `partitions` tells whether it happened."""
+    request = ElectLeadersRequest(
+        election_type=_PREFERRED_ELECTION,
+        topic_partitions=None,
+        timeout_ms=_TIMEOUT_SECONDS * 1000,
+    )
+    _exchange(node, request, ElectLeadersResponse, version=2)
+
+
+def _known_id(directory_id: Any) -> bytes | None:
+    return bytes(directory_id.bytes) if directory_id and directory_id.int else None
+
+
+def _exchange(node: Node, request: Any, reply_type: Any, *, version: int) -> Any | None:
+    """The reply, or None if none comes."""
+    request.API_VERSION = version
+    request.with_header(client_id="probe")
+    try:
+        with socket.create_connection((node.host.address, node.port), _TIMEOUT_SECONDS) as peer:
+            peer.sendall(request.encode(header=True, framed=True))
+            with peer.makefile("rb") as stream:
+                [size] = _SIZE.unpack(stream.read(_SIZE.size))
+                frame = stream.read(size)
+    except (OSError, struct.error):
+        return None
+    return reply_type.decode(frame, version=version, header=True) if len(frame) == size else None
