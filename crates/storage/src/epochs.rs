@@ -44,10 +44,13 @@ impl Epochs {
         }
     }
 
-    /// Forgets the epochs that ended at or before `start`.
+    /// Forgets the epochs that ended at or before `start`, and all records before it.
     pub fn forget_before(&mut self, start: Offset) {
         let after = self.0.partition_point(|&(_, first)| first <= start);
         self.0.drain(..after.saturating_sub(1));
+        if let Some((_, first)) = self.0.first_mut() {
+            *first = start.max(*first);
+        }
     }
 }
 

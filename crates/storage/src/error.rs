@@ -8,7 +8,7 @@ pub enum StorageError {
     /// Only under [`crate::Access::Inline`]: repeat the call where it may block.
     #[error("the call would wait for the disk")]
     WouldBlock,
-    /// The job outlived its log, which has been truncated, closed or deleted since.
+    /// The job outlived its log, which has been truncated, closed or deleted since, or its segment.
     #[error("the log is gone")]
     Retired,
     #[error("{path:?}: {cause}")]
@@ -40,7 +40,11 @@ impl StorageError {
     }
 
     pub(crate) fn is_not_found(&self) -> bool {
-        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+        self.is(io::ErrorKind::NotFound)
+    }
+
+    pub(crate) fn is(&self, kind: io::ErrorKind) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use klamm_types::Offset;
@@ -56,6 +57,8 @@ pub struct FileHandle {
     slot: Mutex<Slot>,
     /// Held while opening. A file is created only once: if it vanishes later, that is an error.
     exists: Mutex<bool>,
+    /// Set under `exists`. Jobs that were handed out earlier may still name the file.
+    removed: AtomicBool,
 }
 
 #[derive(Default)]
@@ -72,7 +75,8 @@ impl FileHandle {
         exists: bool,
     ) -> Arc<Self> {
         let (slot, exists) = (Mutex::default(), Mutex::new(exists));
-        Arc::new(Self { folder: folder.clone(), kind, base, slot, exists })
+        let removed = AtomicBool::new(false);
+        Arc::new(Self { folder: folder.clone(), kind, base, slot, exists, removed })
     }
 
     /// The file stays open for as long as the result is held.
@@ -87,6 +91,9 @@ impl FileHandle {
         let mut exists = self.exists.lock();
         if let Some(file) = self.cached() {
             return Ok(file);
+        }
+        if self.is_removed() {
+            return Err(StorageError::Retired);
         }
         let opened = if *exists {
             self.folder.disk().open(&self.path())
@@ -119,8 +126,30 @@ impl FileHandle {
         }
     }
 
+    /// Blocks. `None` once the file is removed, after which nothing in it matters.
+    pub(crate) fn open_unless_removed(self: &Arc<Self>) -> Result<Option<Arc<dyn DiskFile>>> {
+        match self.open(Access::Blocking) {
+            _ if self.is_removed() => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+
     pub(crate) fn sync(self: &Arc<Self>) -> Result<()> {
-        self.open(Access::Blocking)?.sync().map_err(|cause| self.error(cause))
+        let Some(file) = self.open_unless_removed()? else { return Ok(()) };
+        file.sync().map_err(|cause| self.error(cause))
+    }
+
+    /// Readers that find the file open can finish. Others get [`StorageError::Retired`].
+    pub(crate) fn remove(&self) -> Result<()> {
+        let _inside = self.folder.enter()?;
+        let _not_opening = self.exists.lock();
+        self.folder.remove(self.kind, self.base)?;
+        self.removed.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    pub(crate) fn is_removed(&self) -> bool {
+        self.removed.load(Ordering::Acquire)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The folder that holds one log's files.
 
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -62,6 +63,7 @@ impl FileKind {
 pub(crate) struct Folder {
     pub location: Location,
     retired: RwLock<bool>,
+    /// Whether the folder is known to exist and to name its topic.
     exists: Mutex<bool>,
     /// Syncs take turns, because the kernel reports a lost write to only one of them.
     syncing: Mutex<()>,
@@ -69,11 +71,11 @@ pub(crate) struct Folder {
 }
 
 impl Folder {
-    pub fn new(location: Location, exists: bool) -> Arc<Self> {
+    pub fn new(location: Location) -> Arc<Self> {
         Arc::new(Self {
             location,
             retired: RwLock::new(false),
-            exists: Mutex::new(exists),
+            exists: Mutex::new(false),
             syncing: Mutex::new(()),
             failed: AtomicBool::new(false),
         })
@@ -125,6 +127,7 @@ impl Folder {
         })
     }
 
+    /// Makes the folder, or completes one whose making was cut short.
     pub fn create(&self) -> Result<()> {
         let mut exists = self.exists.lock();
         if !*exists {
@@ -142,7 +145,7 @@ impl Folder {
         match read_topic_id(self.disk(), self.path())? {
             Some(owner) if owner == topic => Ok(()),
             Some(owner) => {
-                let cause = std::io::Error::other(format!("the folder belongs to topic {owner}"));
+                let cause = io::Error::other(format!("the folder belongs to topic {owner}"));
                 Err(StorageError::io(path, cause))
             }
             None => {
@@ -174,20 +177,13 @@ impl Folder {
             result => result,
         }
     }
-
-    /// The log file goes last, so that a crash leaves no index without it.
-    pub fn remove_segment(&self, base: Offset) -> Result<()> {
-        [FileKind::OffsetIndex, FileKind::TimeIndex, FileKind::Log]
-            .into_iter()
-            .try_for_each(|kind| self.remove(kind, base))
-    }
 }
 
 /// The topic that a folder belongs to. `None` if the folder does not say, legibly.
 pub(crate) fn read_topic_id(disk: &dyn Disk, folder: &Path) -> Result<Option<TopicId>> {
     let path = folder.join(TOPIC_FILE);
     let bytes = match read_whole(disk, &path, 4096).at(&path) {
-        Err(error) if error.is_not_found() => return Ok(None),
+        Err(error) if error.is_not_found() || error.is(ErrorKind::FileTooLarge) => return Ok(None),
         result => result?,
     };
     let text = String::from_utf8_lossy(&bytes);

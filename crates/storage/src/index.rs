@@ -1,16 +1,19 @@
 //! A segment's sparse indexes, in Kafka's formats: fixed-size big-endian entries, in order.
 //!
 //! Appends only add to a tail in memory, which also answers lookups near the end of the log. The
-//! file is written in the background, and is trusted only as far as a checkpoint counts it.
+//! file is written in the background, and is trusted only as far as a checkpoint counts it and
+//! its checksum there holds. One that fails is removed: lookups scan, and the next start rebuilds it.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 
 use klamm_types::Timestamp;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use crate::disk::Access;
-use crate::error::Result;
+use crate::disk::{Access, DiskFile};
+use crate::error::{Result, StorageError};
 use crate::files::FileHandle;
 
 /// Entries that stay in memory after they are written.
@@ -19,6 +22,7 @@ const RECENT_ENTRIES: usize = 128;
 const SPILL_ENTRIES: usize = 1024;
 /// If writing falls this far behind, entries are left out: lookups just scan further.
 const TAIL_ENTRIES_MAX: usize = 16 * SPILL_ENTRIES;
+const VERIFY_BYTES: u64 = 256 << 10;
 
 pub(crate) trait IndexEntry: Copy {
     type Bytes: AsRef<[u8]> + AsMut<[u8]> + Default;
@@ -72,6 +76,13 @@ impl IndexEntry for TimeEntry {
     }
 }
 
+/// How many entries an index has, and their checksum.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub entries: u32,
+    crc: u32,
+}
+
 pub(crate) struct Index<E> {
     pub file: Arc<FileHandle>,
     /// Never held across a disk call.
@@ -84,20 +95,26 @@ struct Tail<E> {
     first: usize,
     written: usize,
     entries: VecDeque<E>,
+    /// What the file held at the start, until a lookup needs it and checks it.
+    unverified: Option<Tally>,
 }
 
 impl<E: IndexEntry> Index<E> {
-    pub fn new(file: Arc<FileHandle>, written: u32) -> Self {
-        let written = written as usize;
-        Self { file, tail: Mutex::new(Tail { first: written, written, entries: VecDeque::new() }) }
+    pub fn new(file: Arc<FileHandle>, on_disk: Tally) -> Self {
+        let written = on_disk.entries as usize;
+        let unverified = Some(on_disk).filter(|_| written > 0);
+        let tail = Tail { first: written, written, entries: VecDeque::new(), unverified };
+        Self { file, tail: Mutex::new(tail) }
     }
 
-    /// Whether the entry was taken.
-    pub fn push(&self, entry: E) -> bool {
+    /// Whether the entry was taken, and so added to `tally`.
+    pub fn push(&self, entry: E, tally: &mut Tally) -> bool {
         let mut tail = self.tail.lock();
         let fits = tail.entries.len() < TAIL_ENTRIES_MAX;
         if fits {
             tail.entries.push_back(entry);
+            tally.entries += 1;
+            tally.crc = crc32c::crc32c_append(tally.crc, entry.encode().as_ref());
         }
         fits
     }
@@ -117,8 +134,10 @@ impl<E: IndexEntry> Index<E> {
             }
             (tail.written, bytes)
         };
-        let file = self.file.open(Access::Blocking)?;
-        file.write_at(&bytes, &[], from as u64 * E::SIZE).map_err(|why| self.file.error(why))?;
+        if let Some(file) = self.file.open_unless_removed()? {
+            let position = from as u64 * E::SIZE;
+            file.write_at(&bytes, &[], position).map_err(|cause| self.file.error(cause))?;
+        }
 
         let mut tail = self.tail.lock();
         tail.written = tail.written.max(from + bytes.len() / E::SIZE as usize);
@@ -139,13 +158,15 @@ impl<E: IndexEntry> Index<E> {
                 after => return Ok(Some(tail.entries[after - 1])),
             }
         };
+        if high == 0 {
+            return Ok(None);
+        }
+        let Some(file) = self.verified_file(access)? else { return Ok(None) };
         let mut floor = None;
         while low < high {
             let middle = low.midpoint(high);
             let mut bytes = E::Bytes::default();
-            self.file
-                .open(access)?
-                .read_at(bytes.as_mut(), middle as u64 * E::SIZE, access)
+            file.read_at(bytes.as_mut(), middle as u64 * E::SIZE, access)
                 .map_err(|cause| self.file.error(cause))?;
             let entry = E::decode(bytes);
             if is_before(&entry) {
@@ -156,4 +177,36 @@ impl<E: IndexEntry> Index<E> {
         }
         Ok(floor)
     }
+
+    /// `None` if lookups have to do without it.
+    fn verified_file(&self, access: Access) -> Result<Option<Arc<dyn DiskFile>>> {
+        let unverified = self.tail.lock().unverified;
+        if access == Access::Inline {
+            // Without an index a lookup may read a whole segment.
+            if unverified.is_some() || self.file.is_removed() {
+                return Err(StorageError::WouldBlock);
+            }
+            return self.file.open(access).map(Some);
+        }
+        let Some(file) = self.file.open_unless_removed()? else { return Ok(None) };
+        if let Some(Tally { entries, crc }) = unverified {
+            let found = checksum(&*file, u64::from(entries) * E::SIZE);
+            if found.map_err(|cause| self.file.error(cause))? != crc {
+                self.file.remove()?;
+                tracing::warn!("{:?} is damaged; the next start rebuilds it", self.file.path());
+                return Ok(None);
+            }
+            self.tail.lock().unverified = None;
+        }
+        Ok(Some(file))
+    }
+}
+
+fn checksum(file: &dyn DiskFile, size: u64) -> io::Result<u32> {
+    let mut buffer = vec![0; size.min(VERIFY_BYTES) as usize];
+    (0..size).step_by(VERIFY_BYTES as usize).try_fold(0, |crc, position| {
+        let piece = &mut buffer[..(size - position).min(VERIFY_BYTES) as usize];
+        file.read_at(piece, position, Access::Blocking)?;
+        Ok(crc32c::crc32c_append(crc, piece))
+    })
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::files::FileHandle;
 use crate::folder::{FileKind, Folder};
-use crate::index::{Index, IndexEntry, OffsetEntry, TimeEntry};
+use crate::index::{Index, IndexEntry, OffsetEntry, Tally, TimeEntry};
 
 /// When a segment is closed, and how densely it is indexed.
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +45,8 @@ pub(crate) struct Summary {
     offset_of_max_timestamp: Offset,
     /// The time that the segment's age counts from.
     born: Timestamp,
-    pub offset_entries: u32,
-    pub time_entries: u32,
+    offset_index: Tally,
+    time_index: Tally,
     indexed_position: u64,
     indexed_timestamp: Timestamp,
 }
@@ -60,8 +60,8 @@ impl Summary {
             max_timestamp: Timestamp::NONE,
             offset_of_max_timestamp: base,
             born: Timestamp::NONE,
-            offset_entries: 0,
-            time_entries: 0,
+            offset_index: Tally::default(),
+            time_index: Tally::default(),
             indexed_position: 0,
             indexed_timestamp: Timestamp::NONE,
         }
@@ -69,8 +69,8 @@ impl Summary {
 
     pub fn index_size(&self, kind: FileKind) -> u64 {
         match kind {
-            FileKind::TimeIndex => u64::from(self.time_entries) * TimeEntry::SIZE,
-            _ => u64::from(self.offset_entries) * OffsetEntry::SIZE,
+            FileKind::TimeIndex => u64::from(self.time_index.entries) * TimeEntry::SIZE,
+            _ => u64::from(self.offset_index.entries) * OffsetEntry::SIZE,
         }
     }
 
@@ -119,11 +119,11 @@ impl Segment {
     /// except the log file where it `exists`.
     pub fn new(folder: &Arc<Folder>, summary: Summary, exists: bool) -> Self {
         let file = |kind, exists| FileHandle::new(folder, kind, summary.base, exists);
-        let Summary { offset_entries, time_entries, .. } = summary;
+        let index_file = |kind| file(kind, summary.index_size(kind) > 0);
         let files = SegmentFiles {
             log: file(FileKind::Log, exists),
-            offsets: Index::new(file(FileKind::OffsetIndex, offset_entries > 0), offset_entries),
-            times: Index::new(file(FileKind::TimeIndex, time_entries > 0), time_entries),
+            offsets: Index::new(index_file(FileKind::OffsetIndex), summary.offset_index),
+            times: Index::new(index_file(FileKind::TimeIndex), summary.time_index),
         };
         Self { summary, files: Arc::new(files) }
     }
@@ -155,10 +155,9 @@ impl Segment {
         }
         if position - summary.indexed_position > limits.index_interval_bytes
             && let Some(offset) = summary.relative(header.last_offset())
-            && let Some(narrow_position) = narrow(position)
-            && self.files.offsets.push(OffsetEntry { offset, position: narrow_position })
+            && let Some(entry) = narrow(position).map(|position| OffsetEntry { offset, position })
+            && self.files.offsets.push(entry, &mut summary.offset_index)
         {
-            summary.offset_entries += 1;
             summary.indexed_position = position;
             self.index_max_timestamp();
         }
@@ -170,9 +169,8 @@ impl Segment {
         let timestamp = summary.max_timestamp;
         if timestamp > summary.indexed_timestamp
             && let Some(offset) = summary.relative(summary.offset_of_max_timestamp)
-            && self.files.times.push(TimeEntry { timestamp, offset })
+            && self.files.times.push(TimeEntry { timestamp, offset }, &mut summary.time_index)
         {
-            summary.time_entries += 1;
             summary.indexed_timestamp = timestamp;
         }
     }

@@ -4,6 +4,7 @@
 //! crc: u32 (CRC-32C of the rest)   version: u16   payload (postcard)
 //! ```
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use serde::Serialize;
@@ -25,6 +26,9 @@ impl VersionedFile {
         match read_whole(disk, path, self.bytes_max).at(path) {
             Ok(bytes) => self.decode(&bytes, path).map(Some),
             Err(error) if error.is_not_found() => Ok(None),
+            Err(error) if error.is(ErrorKind::FileTooLarge) => {
+                Err(StorageError::damaged(path, self.bytes_max, "it is too large for its kind"))
+            }
             Err(error) => Err(error),
         }
     }
@@ -33,7 +37,7 @@ impl VersionedFile {
     pub fn write(self, disk: &dyn Disk, path: &Path, value: &impl Serialize) -> Result<()> {
         let bytes = self.encode(value);
         if bytes.len() as u64 > self.bytes_max {
-            return Err(StorageError::io(path, std::io::ErrorKind::FileTooLarge.into()));
+            return Err(StorageError::io(path, ErrorKind::FileTooLarge.into()));
         }
         replace_durably(disk, path, &bytes).at(path)
     }

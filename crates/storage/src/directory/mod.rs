@@ -5,6 +5,7 @@ mod identity;
 mod tests;
 
 use std::any::Any;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -85,8 +86,8 @@ impl LogDirectory {
             Some(identity) => identity,
             None => {
                 let identity = Identity { node, directory: fresh_id, cluster: None };
+                sync_ancestors(&*disk, path)?;
                 write_identity(&*disk, path, &identity)?;
-                disk.sync_directory(parent(path)).at(path)?;
                 identity
             }
         };
@@ -141,11 +142,7 @@ impl LogDirectory {
         if checkpoints.is_empty() {
             return Ok(());
         }
-        checkpoints.iter().try_for_each(Checkpoint::write_indexes)?;
-        self.disk.sync_tree(&self.path).at(&self.path)?;
-        checkpoints.iter().try_for_each(Checkpoint::write_unsynced)?;
-        self.disk.sync_tree(&self.path).at(&self.path)?;
-        checkpoints.iter().try_for_each(Checkpoint::remove_obsolete)
+        Checkpoint::run_together(checkpoints, || self.disk.sync_tree(&self.path).at(&self.path))
     }
 
     /// Promises the next process that nothing written here was lost.
@@ -188,10 +185,16 @@ impl LogDirectory {
         let name = location.path.file_name().unwrap_or_default().to_string_lossy();
         let index = name.rsplit('-').next().unwrap_or_default();
         let topic = location.topic.unwrap_or_default();
-        let target = self.path.join(TRASH).join(format!("{topic}-{index}"));
-        match self.move_folder(&location.path, &target) {
-            Err(error) if error.is_not_found() => Ok(()),
-            result => result,
+        let mut copy = 0;
+        loop {
+            let target = self.path.join(TRASH).join(format!("{topic}-{index}.{copy}"));
+            match self.move_folder(&location.path, &target) {
+                // A partition can leave a broker twice before the trash is emptied.
+                Err(error) if error.is(ErrorKind::DirectoryNotEmpty) => copy += 1,
+                Err(error) if error.is(ErrorKind::AlreadyExists) => copy += 1,
+                Err(error) if error.is_not_found() => return Ok(()),
+                result => return result,
+            }
         }
     }
 
@@ -202,8 +205,13 @@ impl LogDirectory {
             Err(error) if error.is_not_found() => return Ok(()),
             entries => entries?,
         };
-        let mut folders = entries.into_iter().map(|entry| trash.join(entry.name));
-        folders.try_for_each(|folder| self.disk.remove_tree(&folder).at(&folder))
+        entries.into_iter().try_for_each(|entry| {
+            let path = trash.join(entry.name);
+            match entry.size {
+                Some(_) => self.disk.remove_file(&path).at(&path),
+                None => self.disk.remove_tree(&path).at(&path),
+            }
+        })
     }
 
     /// Moves a folder out of the way without losing it, and says where to.
@@ -253,6 +261,18 @@ fn read_identity(
         }
         Err(reason) => Err(refused(directory, reason)),
     }
+}
+
+/// Makes the path to a new directory durable, however much of it is new.
+fn sync_ancestors(disk: &dyn Disk, directory: &Path) -> Result<()> {
+    // We made nothing in a directory that we may not read or that cannot be written.
+    let not_ours =
+        [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem, ErrorKind::InvalidInput];
+    let named = directory.ancestors().filter(|ancestor| ancestor.file_name().is_some());
+    named.map(parent).try_for_each(|above| match disk.sync_directory(above) {
+        Err(error) if not_ours.contains(&error.kind()) => Ok(()),
+        synced => synced.at(above),
+    })
 }
 
 fn write_identity(disk: &dyn Disk, directory: &Path, identity: &Identity) -> Result<()> {

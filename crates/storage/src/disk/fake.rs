@@ -11,6 +11,9 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{Access, Disk, DiskFile, Entry, parent};
 
+/// Small, so that small logs get holes too, but like a real one too large to lose a lone field.
+const SECTOR_BYTES: usize = 32;
+
 /// What a running system sees, and what the device holds.
 #[derive(Default)]
 struct Cached<T> {
@@ -57,6 +60,11 @@ impl FakeDisk {
         self.0.lock().calls_before_failure = calls;
     }
 
+    /// Whether the failure that [`Self::fail_after`] asked for is still to come.
+    pub fn is_about_to_fail(&self) -> bool {
+        self.0.lock().calls_before_failure.is_some()
+    }
+
     fn call(&self) -> io::Result<MutexGuard<'_, State>> {
         let mut state = self.0.lock();
         let remaining = state.calls_before_failure;
@@ -85,7 +93,7 @@ fn settle_contents(contents: &mut Cached<Vec<u8>>, random: &mut Rng) {
         // The new size, with a stretch that never reached the device.
         2 if live.len() > durable.len() => {
             let start = random.usize(durable.len()..live.len());
-            let end = random.usize(start..=live.len());
+            let end = random.usize(live.len().min(start + SECTOR_BYTES)..=live.len());
             live[start..end].fill(0);
         }
         _ => {}
@@ -188,6 +196,10 @@ impl Disk for FakeDisk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.call()?;
         let inode = state.find(from)?;
+        let replaced = state.find(to).and_then(|target| state.directory(target));
+        if replaced.is_ok_and(|names| !names.live.is_empty()) {
+            return Err(ErrorKind::DirectoryNotEmpty.into());
+        }
         state.link(to, inode)?;
         state.unlink(from).map(drop)
     }

@@ -71,11 +71,16 @@ pub trait DiskFile: Send + Sync {
 fn sync_one_by_one(disk: &(impl Disk + ?Sized), directory: &Path) -> io::Result<()> {
     for entry in disk.list(directory)? {
         let path = directory.join(&entry.name);
-        match entry.size {
-            Some(_) => disk.open(&path)?.sync()?,
+        let synced = match entry.size {
+            Some(_) => disk.open(&path).and_then(|file| file.sync()),
             // A volume's root holds this, and only root may read it.
-            None if entry.name == "lost+found" => {}
-            None => sync_one_by_one(disk, &path)?,
+            None if entry.name == "lost+found" => Ok(()),
+            None => sync_one_by_one(disk, &path),
+        };
+        match synced {
+            // The trash may be emptied meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            synced => synced?,
         }
     }
     disk.sync_directory(directory)
@@ -95,12 +100,17 @@ pub(crate) fn read_whole(disk: &dyn Disk, path: &Path, bytes_max: u64) -> io::Re
 
 /// After a power loss the file has its old or its new contents; after this returns, the new.
 pub(crate) fn replace_durably(disk: &dyn Disk, path: &Path, contents: &[u8]) -> io::Result<()> {
+    replace_atomically(disk, path, contents)?;
+    disk.sync_directory(parent(path))
+}
+
+/// After a power loss the file has its old or its new contents, until its directory is synced.
+pub(crate) fn replace_atomically(disk: &dyn Disk, path: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("tmp");
     let file = disk.create(&draft)?;
     file.write_at(contents, &[], 0)?;
     file.sync()?;
-    disk.rename(&draft, path)?;
-    disk.sync_directory(parent(path))
+    disk.rename(&draft, path)
 }
 
 pub(crate) fn parent(path: &Path) -> &Path {

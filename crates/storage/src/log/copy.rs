@@ -28,7 +28,10 @@ impl<'a> Copied<'a> {
                 last.next_offset() == header.base_offset()
                     && last.leader_epoch() <= header.leader_epoch()
             };
-            if header.leader_epoch() > Some(epoch) || !headers.last().is_none_or(continues) {
+            if header.leader_epoch() > Some(epoch)
+                || header.next_offset() <= header.base_offset()
+                || !headers.last().is_none_or(continues)
+            {
                 break;
             }
             size += header.size();
@@ -43,9 +46,7 @@ impl<'a> Copied<'a> {
 
     /// Whether the first batch is the next one that `log` needs.
     pub fn continues(&self, log: &Log) -> bool {
-        self.headers.first().is_none_or(|first| {
-            first.base_offset() == log.end() && first.leader_epoch() >= log.last_epoch()
-        })
+        self.headers.first().is_none_or(|first| log.check_continues(first).is_ok())
     }
 }
 

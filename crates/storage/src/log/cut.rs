@@ -2,57 +2,73 @@
 
 use klamm_types::{Offset, Timestamp};
 
-use super::recovery::Listing;
-use super::scan::Scanner;
+use super::listing::Listing;
+use super::scan::{Located, Scanner};
 use super::{Log, Repair};
 use crate::disk::Access;
-use crate::error::{At, Result};
+use crate::error::{At, Result, StorageError};
 use crate::folder::{FileKind, Folder, Location};
+use crate::segment::Segment;
 
 impl Log {
     /// Durably drops the batch that holds `offset` and all after it.
     ///
     /// The files are cut and the log is opened again, so its state is exactly what a restart
     /// would give. Appends then go to a new file, since the old bytes may still be on their way
-    /// through a socket.
+    /// through a socket. After an error the log is retired.
     pub fn truncate(self, offset: Offset, now: Timestamp) -> Result<Self> {
         if offset >= self.end() {
             return Ok(self);
         }
+        let first_cut = self.locate(offset);
+        // Only now is it certain that no sync is about to fail, which the next log would retry.
+        self.folder.retire();
         self.check_healthy()?;
-        let Some(segment) = self.segments_from(offset).next().filter(|_| offset > self.start())
-        else {
-            return self.restart_at(offset);
-        };
-        let first_cut = Scanner::new(segment, Access::Blocking)?.seek(offset)?;
-        let (base, size) = (segment.summary.base, first_cut.map_or(0, |batch| batch.position));
-        let end = first_cut.map_or(base, |batch| batch.header.base_offset());
+        let Some((base, batch)) = first_cut? else { return self.restart_at(offset) };
+        let (size, end) = (batch.position, batch.header.base_offset());
         if end <= self.start() {
             return self.restart_at(end);
         }
 
         let limits = self.limits;
-        let folder = Folder::new(self.retire(), true);
+        let folder = Folder::new(self.retire());
         let listing = Listing::read(&folder)?;
-        remove_checkpoints(&folder, &listing, |at| at > end)?;
-        remove_segments(&folder, &listing, |at| at > base || (at == base && size == 0))?;
+        listing.remove_checkpoints(&folder, |at| at > end)?;
+        listing.remove_segments(&folder, |at| at >= end)?;
         if size > 0 {
             shorten(&folder, base, size)?;
         }
         let mut log = Self::open(folder.location.clone(), limits, Repair::CutAnywhere, now)?;
         log.roll();
+        // A socket outlives its process, so the next process must find the new file too.
+        log.active.files.log.open(Access::Blocking)?;
         Ok(log)
     }
 
-    /// Durably drops everything, and gives the next record `offset`.
+    /// The batch that holds `offset` and its segment's base, unless that is the log's start or less.
+    fn locate(&self, offset: Offset) -> Result<Option<(Offset, Located)>> {
+        let Some(segment) = self.segments_from(offset).next().filter(|_| offset > self.start())
+        else {
+            return Ok(None);
+        };
+        let Segment { summary, files } = segment;
+        let batch = Scanner::new(segment, Access::Blocking)?.seek(offset)?.ok_or_else(|| {
+            let problem = format!("no batch holds offset {offset}");
+            StorageError::damaged(files.log.path(), summary.size, problem)
+        })?;
+        Ok(Some((summary.base, batch)))
+    }
+
+    /// Durably drops everything, and gives the next record `offset`. A crash on the way leaves a
+    /// prefix of the log, or an empty one at offset 0.
     pub fn restart_at(self, offset: Offset) -> Result<Self> {
         let limits = self.limits;
-        let folder = Folder::new(self.retire(), false);
+        let folder = Folder::new(self.retire());
         folder.create()?;
         let listing = Listing::read(&folder)?;
-        remove_checkpoints(&folder, &listing, |_| true)?;
-        remove_segments(&folder, &listing, |_| true)?;
-        let log = Self::empty(folder, offset, limits);
+        listing.remove_checkpoints(&folder, |_| true)?;
+        listing.remove_segments(&folder, |_| true)?;
+        let log = Self::empty(folder, offset.max(Offset(0)), limits);
         // The empty file's name is what remembers the offset.
         log.active.files.log.sync()?;
         log.folder.sync_names()?;
@@ -60,16 +76,26 @@ impl Log {
         Ok(log)
     }
 
-    /// Removes the closed segments that end at or before `offset`.
+    /// Removes the closed segments that end at or before `offset`, and before [`Self::flushed`].
     pub fn remove_before(&mut self, offset: Offset) -> Result<()> {
-        // The active segment's file must be there to say where the log goes on.
+        // A durable file must remain to say where the log goes on.
         let limit = offset.min(self.flushed() + -1);
-        while let Some(oldest) = self.closed.first().filter(|oldest| oldest.summary.end <= limit) {
-            // One at a time, or a power loss could leave a hole after an older segment.
-            self.folder.remove_segment(oldest.summary.base)?;
-            self.closed.remove(0);
+        let doomed = self.closed.partition_point(|segment| segment.summary.end <= limit);
+        if doomed == 0 {
+            return Ok(());
+        }
+        // One at a time, or a power loss could leave a hole after an older segment. That includes
+        // one that an earlier process removed.
+        let folder = self.folder.clone();
+        let sync_names = || folder.sync_once(|| folder.sync_names());
+        sync_names()?;
+        for _ in 0..doomed {
+            self.closed[0].files.log.remove()?;
+            let files = self.closed.remove(0).files;
             self.epochs.forget_before(self.start());
-            self.folder.sync_once(|| self.folder.sync_names())?;
+            sync_names()?;
+            files.offsets.file.remove()?;
+            files.times.file.remove()?;
         }
         Ok(())
     }
@@ -83,33 +109,9 @@ impl Log {
     /// Makes the files end where the log does.
     pub(super) fn cut_files_at_end(&self, listing: &Listing) -> Result<()> {
         let summary = &self.active.summary;
-        remove_segments(&self.folder, listing, |base| base > summary.base)?;
+        listing.remove_segments(&self.folder, |base| base > summary.base)?;
         shorten(&self.folder, summary.base, summary.size)
     }
-}
-
-fn remove_checkpoints(
-    folder: &Folder,
-    listing: &Listing,
-    doomed: impl Fn(Offset) -> bool,
-) -> Result<()> {
-    for offset in listing.offsets(FileKind::Checkpoint).into_iter().filter(|&at| doomed(at)) {
-        folder.remove(FileKind::Checkpoint, offset)?;
-    }
-    folder.sync_names()
-}
-
-/// Newest first and one at a time, so that a crash leaves a prefix of the log.
-fn remove_segments(
-    folder: &Folder,
-    listing: &Listing,
-    doomed: impl Fn(Offset) -> bool,
-) -> Result<()> {
-    for base in listing.offsets(FileKind::Log).into_iter().rev().filter(|&base| doomed(base)) {
-        folder.remove_segment(base)?;
-        folder.sync_names()?;
-    }
-    Ok(())
 }
 
 fn shorten(folder: &Folder, base: Offset, size: u64) -> Result<()> {

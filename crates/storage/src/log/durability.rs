@@ -7,13 +7,14 @@
 //! Each job has three steps: take it from the log, run it without the log, and report back. At
 //! most one checkpoint of a log may be under way.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use klamm_types::Offset;
 use serde::{Deserialize, Serialize};
 
 use super::Log;
-use crate::disk::replace_durably;
+use crate::disk::replace_atomically;
 use crate::epochs::Epochs;
 use crate::error::{At, Result, StorageError};
 use crate::files::FileHandle;
@@ -42,12 +43,14 @@ pub(super) struct Durability {
     pub unchecked_bytes: u64,
     /// As the newest checkpoint has it.
     pub committed: Offset,
+    /// False until the first flush: a crash may have cut short whatever an earlier process synced.
+    has_synced_folder: bool,
 }
 
 impl Durability {
     pub fn new(start: Offset) -> Self {
-        let checkpoints = Vec::new();
-        Self { flushed: start, checkpoints, unchecked_bytes: 0, committed: start }
+        let (checkpoints, unchecked_bytes, has_synced_folder) = Default::default();
+        Self { flushed: start, checkpoints, unchecked_bytes, committed: start, has_synced_folder }
     }
 
     fn checkpointed(&self) -> Option<Offset> {
@@ -87,7 +90,8 @@ pub struct Checkpoint {
 }
 
 impl Log {
-    /// The records before this survive a power loss.
+    /// The records before this survive a power loss. Opening and truncating set it back to the
+    /// newest checkpoint, until the next flush.
     pub fn flushed(&self) -> Offset {
         self.durability.flushed
     }
@@ -126,12 +130,16 @@ impl Log {
     pub fn begin_flush(&self) -> Result<Flush> {
         self.check_healthy()?;
         let flushed = self.flushed();
-        let unflushed = || self.segments_from(flushed);
+        let is_first = !self.durability.has_synced_folder && self.start() < self.end();
+        // A segment that ends at `flushed` may have been shortened. Were its old tail to come
+        // back, recovery would drop the segments after it.
+        let is_due = is_first || flushed < self.end();
+        let unflushed = || self.segments_from(flushed + -1).filter(|_| is_due);
         Ok(Flush {
             folder: self.folder.clone(),
             files: unflushed().map(|segment| segment.files.log.clone()).collect(),
-            has_new_files: unflushed().any(|segment| segment.summary.base >= flushed),
-            is_first: flushed <= self.start() && flushed < self.end(),
+            has_new_files: is_first || unflushed().any(|segment| segment.summary.base >= flushed),
+            is_first,
             end: self.end(),
         })
     }
@@ -142,6 +150,7 @@ impl Log {
             return Err(StorageError::Retired);
         }
         self.durability.flushed = self.flushed().max(flush.end);
+        self.durability.has_synced_folder |= flush.is_first;
         Ok(())
     }
 
@@ -228,29 +237,49 @@ impl Checkpoint {
         let _inside = folder.enter()?;
         self.write_indexes()?;
         self.flush.run()?;
-        for (files, _) in &self.changed {
-            files.offsets.file.sync()?;
-            files.times.file.sync()?;
-        }
-        let path = folder.file(FileKind::Checkpoint, self.flush.end);
-        replace_durably(folder.disk(), &path, &self.contents).at(&path)?;
+        let mut indexes =
+            self.changed.iter().flat_map(|(files, _)| [&files.offsets.file, &files.times.file]);
+        folder.sync_once(|| indexes.try_for_each(FileHandle::sync))?;
+        let path = self.path();
+        replace_atomically(folder.disk(), &path, &self.contents).at(&path)?;
+        folder.sync_once(|| folder.sync_names())?;
         self.remove_obsolete()
     }
 
-    /// With [`Self::write_unsynced`], the two halves of [`Self::run`] without its syncs, for a
-    /// caller that syncs many logs at once between and after them.
-    pub(crate) fn write_indexes(&self) -> Result<()> {
+    /// Runs the jobs of many logs, with two calls of `sync_all` in place of all their syncs.
+    /// Those whose logs are retired are left out.
+    pub(crate) fn run_together(jobs: &[Self], sync_all: impl Fn() -> Result<()>) -> Result<()> {
+        let (jobs, _inside): (Vec<_>, Vec<_>) =
+            jobs.iter().filter_map(|job| Some((job, job.flush.folder.enter().ok()?))).unzip();
+        let folders = || jobs.iter().map(|job| &job.flush.folder);
+        let sync_once = || {
+            sync_all().inspect_err(|_| folders().for_each(|folder| folder.fail()))?;
+            // The kernel does not report again what it told a flush that failed.
+            folders().try_for_each(|folder| folder.sync_once(|| Ok(())))
+        };
+        folders().try_for_each(|folder| folder.check_healthy())?;
+        jobs.iter().try_for_each(|job| job.write_indexes())?;
+        sync_once()?;
+        jobs.iter().try_for_each(|job| job.write_unsynced())?;
+        sync_once()?;
+        jobs.iter().try_for_each(|job| job.remove_obsolete())
+    }
+
+    fn path(&self) -> PathBuf {
+        self.flush.folder.file(FileKind::Checkpoint, self.flush.end)
+    }
+
+    fn write_indexes(&self) -> Result<()> {
         self.changed.iter().try_for_each(|(files, closed)| files.spill(*closed))
     }
 
-    pub(crate) fn write_unsynced(&self) -> Result<()> {
-        let folder = &self.flush.folder;
-        let path = folder.file(FileKind::Checkpoint, self.flush.end);
-        let file = folder.disk().create(&path).at(&path)?;
+    fn write_unsynced(&self) -> Result<()> {
+        let path = self.path();
+        let file = self.flush.folder.disk().create(&path).at(&path)?;
         file.write_at(&self.contents, &[], 0).at(&path)
     }
 
-    pub(crate) fn remove_obsolete(&self) -> Result<()> {
+    fn remove_obsolete(&self) -> Result<()> {
         self.obsolete.iter().try_for_each(|&at| self.flush.folder.remove(FileKind::Checkpoint, at))
     }
 }

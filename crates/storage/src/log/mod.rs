@@ -3,12 +3,15 @@
 mod copy;
 mod cut;
 mod durability;
+mod listing;
 mod read;
+mod reader;
 mod recovery;
 mod scan;
 #[cfg(test)]
 mod tests;
 
+use std::io;
 use std::sync::Arc;
 
 use klamm_records::{Batch, Header};
@@ -66,7 +69,7 @@ pub struct Log {
 impl Log {
     /// An empty log, which costs no file until it is written. Nothing may be at `location` yet.
     pub fn unwritten(location: Location, limits: SegmentLimits) -> Self {
-        Self::empty(Folder::new(location, false), Offset(0), limits)
+        Self::empty(Folder::new(location), Offset(0), limits)
     }
 
     fn empty(folder: Arc<Folder>, start: Offset, limits: SegmentLimits) -> Self {
@@ -138,12 +141,30 @@ impl Log {
         }
         let mut header = *batch.header();
         header.stamp(self.end(), epoch);
+        // Recovery would take such a batch for a torn write, and cut the log there.
+        self.check_continues(&header).map_err(|problem| {
+            let cause = io::Error::new(io::ErrorKind::InvalidInput, problem);
+            StorageError::io(self.folder.path(), cause)
+        })?;
         if self.active.is_full(&header, &self.limits, now) {
             self.roll();
         }
         self.write(header.as_bytes(), batch.body(), access)?;
         self.note(&header, now);
         Ok(Appended::of(&header))
+    }
+
+    /// Whether the batch may come next. Its offset and epoch are not under its CRC.
+    fn check_continues(&self, header: &Header) -> Result<(), String> {
+        if header.base_offset() != self.end() {
+            Err(format!("offset {} stands where {} is due", header.base_offset(), self.end()))
+        } else if header.next_offset() <= header.base_offset() {
+            Err("the batch spans no offset".into())
+        } else if header.leader_epoch() < self.last_epoch() {
+            Err("the leader epoch goes backwards".into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Closes the active segment. The next one's file is created by its first write.

@@ -12,6 +12,8 @@ use crate::segment::Segment;
 
 /// Covers the default distance between index entries, so most walks take one read.
 const WINDOW_BYTES: usize = 4096 + HEADER_BYTES;
+/// A larger length is believed only if a batch follows it, since readers allocate that much.
+const PLAUSIBLE_BATCH_BYTES: usize = 2 << 20;
 
 /// A batch and where it starts.
 #[derive(Clone, Copy)]
@@ -61,12 +63,22 @@ impl<'a> Scanner<'a> {
         mut position: u64,
         wanted: impl Fn(&Located) -> bool,
     ) -> Result<Option<Located>> {
-        while position < self.segment.summary.size {
+        let summary = &self.segment.summary;
+        let mut due = (position == 0).then_some(summary.base);
+        while position < summary.size {
             let batch = self.batch_at(position)?;
+            let found = batch.header.base_offset();
+            if let Some(due) = due.filter(|&due| due != found) {
+                let problem = format!("offset {found} stands where {due} is due");
+                return Err(self.damaged(position, problem));
+            }
             if wanted(&batch) {
+                if batch.header.size() > PLAUSIBLE_BATCH_BYTES && batch.end() < summary.size {
+                    self.batch_at(batch.end())?;
+                }
                 return Ok(Some(batch));
             }
-            position = batch.end();
+            (position, due) = (batch.end(), Some(batch.header.next_offset()));
         }
         Ok(None)
     }
@@ -100,13 +112,16 @@ impl<'a> Scanner<'a> {
             self.held = position..position + length;
         }
         let held = &self.window[..(self.held.end - self.held.start) as usize];
-        let damaged = |problem| StorageError::damaged(files.log.path(), position, problem);
         let header = Header::parse(&held[(position - self.held.start) as usize..])
-            .map_err(|problem| damaged(problem.to_string()))?;
+            .map_err(|problem| self.damaged(position, problem))?;
         let batch = Located { position, header };
         if batch.end() > summary.size {
-            return Err(damaged("the batch runs past the end of the segment".into()));
+            return Err(self.damaged(position, "the batch runs past the end of the segment"));
         }
         Ok(batch)
+    }
+
+    fn damaged(&self, position: u64, problem: impl ToString) -> StorageError {
+        StorageError::damaged(self.segment.files.log.path(), position, problem)
     }
 }
