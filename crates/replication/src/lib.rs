@@ -6,6 +6,7 @@
 
 mod chores;
 mod error;
+mod following;
 mod leadership;
 mod loading;
 mod partition;

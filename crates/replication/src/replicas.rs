@@ -14,6 +14,7 @@ use klamm_types::{NodeId, PartitionId, Timestamp};
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
+use crate::following::Following;
 use crate::loading::{self, Stored};
 use crate::partition::{Home, Slot};
 use crate::pool::DiskPool;
@@ -36,7 +37,10 @@ pub struct Replicas {
 struct Reconciler {
     /// Found on disk, and about to become partitions.
     stored: HashMap<PartitionId, Stored>,
-    is_closed: bool,
+    /// `None` before the start and after the close.
+    following: Option<Following>,
+    /// The partitions of the coming view that are new or have a new leader epoch.
+    reassigned: Vec<(Arc<Partition>, Option<NodeId>)>,
 }
 
 impl Replicas {
@@ -82,7 +86,8 @@ impl Replicas {
             pool.run(move || directory.begin_writing()).await?;
         }
         let stored = loading::load(&self.pools, &image, &self.settings.current()).await?;
-        self.reconciler.lock().await.stored = stored;
+        let following = Some(Following::new(registered, self.settings.clone(), self.watch()));
+        *self.reconciler.lock().await = Reconciler { stored, following, reassigned: Vec::new() };
         self.apply(image).await;
         self.empty_trash();
         Ok(())
@@ -91,7 +96,7 @@ impl Replicas {
     /// Acts on newer metadata, and then publishes it.
     pub async fn apply(&self, image: Arc<Image>) {
         let mut reconciler = self.reconciler.lock().await;
-        if reconciler.is_closed {
+        if reconciler.following.is_none() {
             return;
         }
         let old = self.view();
@@ -102,8 +107,12 @@ impl Replicas {
         let deleted = changes.iter().filter(|change| change.new.is_none());
         let deleted: Vec<_> = deleted.filter_map(|change| view.topics.remove(&change.id)).collect();
         if !deleted.is_empty() {
-            let partitions = deleted.iter().flat_map(|topic| topic.partitions.values().cloned());
-            join_all(partitions.map(Partition::delete).collect::<Vec<_>>()).await;
+            let mut deletions = Vec::new();
+            for partition in deleted.iter().flat_map(|topic| topic.partitions.values()) {
+                reconciler.reassigned.push((partition.clone(), None));
+                deletions.push(partition.clone().delete());
+            }
+            join_all(deletions).await;
             self.empty_trash();
         }
         for change in &changes {
@@ -119,6 +128,12 @@ impl Replicas {
         let view = Arc::new(view);
         self.view.store(view.clone());
         self.views.send_replace(view);
+
+        // Only now, since a fetcher finds its leader's address in the view.
+        let reassigned = std::mem::take(&mut reconciler.reassigned);
+        if let Some(following) = &mut reconciler.following {
+            reassigned.iter().for_each(|(partition, leader)| following.assign(partition, *leader));
+        }
     }
 
     fn apply_topic(
@@ -151,6 +166,9 @@ impl Replicas {
             if let Some(partition) = hosted.partition(index) {
                 partition.update(|guarded| {
                     crate::reporting::count_isr_change(self.node, &guarded.state, state);
+                    if guarded.state.leader_epoch != state.leader_epoch {
+                        reconciler.reassigned.push((partition.clone(), state.leader));
+                    }
                     guarded.state = state.clone();
                     if let Ok(replica) = guarded.replica() {
                         replica.apply(state.clone(), now);
@@ -160,6 +178,7 @@ impl Replicas {
             } else if state.replicas().contains(&self.node) {
                 let id = topic.partition_id(index);
                 let partition = self.host(id, &hosted, state, reconciler.stored.remove(&id));
+                reconciler.reassigned.push((partition.clone(), state.leader));
                 hosted.partitions.insert(index, partition);
             }
         }
@@ -249,7 +268,7 @@ impl Replicas {
     /// Stops every replica and makes its log durable. Unless a replica has failed, the next
     /// process will then find that `registered` stopped cleanly.
     pub async fn close(&self, registered: BrokerRef) -> Result<(), StorageError> {
-        self.reconciler.lock().await.is_closed = true;
+        self.reconciler.lock().await.following = None;
         let partitions: Vec<_> = self.view().partitions().cloned().collect();
         for pool in &self.pools {
             let (mut checkpoints, mut is_whole) = (Vec::new(), true);
