@@ -13,6 +13,10 @@ from .process import Command, run
 
 Settings = Mapping[str, str | int]
 
+RACK_AWARE_READS: Settings = {
+    "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector"
+}
+
 
 class Broker(Protocol):
     """A program that speaks Kafka's protocol."""
@@ -107,7 +111,7 @@ def broker_under_test() -> Broker:
         case "klamm":
             return Klamm.built_with("debug")
         case "kafka":
-            quick_start = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+            quick_start = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
             return Kafka({"KAFKA_JVM_PERFORMANCE_OPTS": quick_start})
         case other:
             raise ValueError(f"KLAMM_TEST_BROKER must be klamm or kafka, not {other!r}")

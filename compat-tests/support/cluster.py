@@ -153,6 +153,12 @@ class Cluster:
     def node(self, node_id: int) -> Node:
         return self.nodes[node_id - 1]
 
+    def check_alive(self) -> None:
+        """Fails if a node's process has ended by itself."""
+        for node in self.nodes:
+            if node.running:
+                node.server.check_alive()
+
     def replace_disk(self, node: Node) -> None:
         """Gives a node that is down an empty data directory."""
         shutil.rmtree(node.data)

@@ -49,8 +49,7 @@ def _wait_for_no_flaw(cluster: Cluster, what: str, find_flaw: Callable[[], str |
 
     def flawless() -> bool:
         nonlocal flaw
-        for node in cluster.nodes:
-            node.server.check_alive()
+        cluster.check_alive()
         flaw = find_flaw()
         return flaw is None
 

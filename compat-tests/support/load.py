@@ -81,7 +81,8 @@ class Writer(Background):
 class Committer(Background):
     """Commits offsets, each for a new group, so that no later commit can hide a lost one."""
 
-    def __init__(self, bootstrap: str, topic: str) -> None:
+    def __init__(self, bootstrap: str, topic: str, pause_seconds: float = 0) -> None:
+        self._pause_seconds = pause_seconds
         self._bootstrap = bootstrap
         self._topic = topic
         # Each group's offset in partition 0.
@@ -94,7 +95,7 @@ class Committer(Background):
     def work(self, stopping: Event) -> None:
         offsets = count()
         with Admin(self._bootstrap) as admin:
-            while not stopping.is_set():
+            while not stopping.wait(self._pause_seconds):
                 offset = next(offsets)
                 group = f"committer-{offset}"
                 try:

@@ -13,6 +13,7 @@ from support.paths import INSTALLED, TARGET
 from . import report
 from .failover import FAULTS, Failover
 from .startup import Startup
+from .steady import Steady
 from .throughput import Throughput
 from .workload import Options, Sample, Trial, Workload
 
@@ -34,6 +35,7 @@ WORKLOADS: list[Workload] = [
         producer={"acks": "all", "batch.size": 262_144, "linger.ms": 10},
     ),
     Failover(),
+    Steady(),
 ]
 
 

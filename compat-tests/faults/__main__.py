@@ -1,0 +1,137 @@
+"""One run: the faults of a seed, and then the verdict on its history."""
+
+import argparse
+import os
+import secrets
+import shutil
+import sys
+import time
+import traceback
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import mkdtemp
+
+from support import health
+from support.admin import Admin
+from support.brokers import RACK_AWARE_READS, Settings, broker_under_test
+from support.cluster import Cluster
+from support.paths import INSTALLED
+
+from . import checker, network
+from .history import Commit, History
+from .inflict import circle, inflicting
+from .plan import NODES, Episode, plan
+from .traffic import Traffic
+
+_TOPIC = "faults"
+_BROKER_SETTINGS: Settings = {
+    # Klamm's defaults, which make Kafka as quick.
+    "broker.session.timeout.ms": 2000,
+    "broker.heartbeat.interval.ms": 250,
+    # Short enough for a leader to drop a follower within a fault.
+    "replica.lag.time.max.ms": 1500,
+    **RACK_AWARE_READS,
+}
+# Small segments, so that faults also meet rolls and recovery has several to go through.
+_TOPIC_SETTINGS: Settings = {"min.insync.replicas": 2, "segment.bytes": 1 << 20}
+_EXAMPLES = 5
+
+
+def say(text: str) -> None:
+    print(f"{datetime.now(UTC):%H:%M:%S.%f}"[:-3], text, flush=True)
+
+
+def play(episode: Episode, first_number: int, cluster: Cluster, traffic: Traffic) -> None:
+    nodes = circle(cluster, health.active_controller(cluster))
+    with ExitStack() as faults:
+        for number, fault in enumerate(episode, first_number):
+            victim = nodes[fault.victim]
+            role = " (controller)" if fault.victim == 0 else ""
+            length = "until others take over" if fault.seconds is None else f"{fault.seconds} s"
+            say(f"fault {number}, node {victim.id}{role}: {fault.kind.value}; {length}")
+            faults.enter_context(inflicting(fault.kind, victim, cluster))
+            if fault.seconds is None:
+                traffic.wait_for_takeover()
+            else:
+                time.sleep(fault.seconds)
+        say("  repair")
+    recover(cluster, traffic)
+
+
+def recover(cluster: Cluster, traffic: Traffic) -> None:
+    cluster.start()
+    # Progress comes first, so that a cluster that has yet to notice a fault isn't taken for whole.
+    traffic.wait_for_progress()
+    health.wait_until_whole(cluster)
+    health.restore_preferred_leaders(cluster)
+
+
+def record_history(seed: int, faults: int, directory: Path) -> History:
+    hosts = network.make_hosts(NODES)
+    with Cluster(broker_under_test(), directory, hosts=hosts, settings=_BROKER_SETTINGS) as cluster:
+        cluster.start()
+        replicas = health.rotations(cluster) * 2
+        with Admin(cluster.bootstrap) as admin:
+            admin.create_placed_topic(_TOPIC, replicas, _TOPIC_SETTINGS)
+        with Traffic(cluster, _TOPIC, len(replicas)) as traffic:
+            recover(cluster, traffic)
+            played = 0
+            for episode in plan(seed, faults):
+                play(episode, played + 1, cluster, traffic)
+                played += len(episode)
+        return traffic.history()
+
+
+def judge(history: History) -> bool:
+    commits = sum(isinstance(e, Commit) and e.acknowledged for e in history.group_events)
+    reads = sum(len(reading.entries) for reading in history.readings)
+    say(f"checking {len(history.log):,} records, {reads:,} reads and {commits:,} commits")
+    anomalies = checker.check(history)
+    for kind in checker.Kind:
+        if details := [anomaly.detail for anomaly in anomalies if anomaly.kind is kind]:
+            print(f"{len(details):,} {kind.value}:", *details[:_EXAMPLES], sep="\n  ")
+    return not anomalies
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="tests/run faults",
+        description="Breaks a cluster of three under stock clients, and checks what they saw.",
+    )
+    add = parser.add_argument
+    add("--faults", type=int, default=200, help="how many (default: %(default)s)")
+    add("--seed", type=int, default=secrets.randbits(32), help="of the faults (default: random)")
+    add("--directory", type=Path, default=INSTALLED, help="for data (default: target/compat)")
+    args = parser.parse_args()
+    if args.faults < 1:
+        parser.error("--faults must be positive")
+    if not args.directory.is_dir():
+        parser.error(f"{args.directory} is not a directory")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    network.enter_namespaces()
+    directory = Path(mkdtemp(prefix="faults-", dir=args.directory.resolve()))
+    again = f"tests/run faults --seed {args.seed} --faults {args.faults}"
+    say(f"{again}, in {directory}")
+    # librdkafka reports every lost connection there.
+    with (directory / "librdkafka.log").open("w") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
+    try:
+        passed = judge(record_history(args.seed, args.faults, directory))
+    except Exception:
+        traceback.print_exc(file=sys.stdout)
+        passed = False
+    if not passed:
+        say(f"FAILED. Logs and data are in {directory}. The same faults again: {again}")
+        return 1
+    shutil.rmtree(directory)
+    say(f"no anomaly in {args.faults} faults")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,57 @@
+"""What the clients did and saw during a run, and what the cluster held at its end."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from support.java_producer import Send
+
+
+def value_of(producer: str, partition: int, place: int) -> str:
+    """A record's value without its padding. No two records of a run have the same."""
+    return f"{producer}:{partition}:{place}"
+
+
+class Entry(NamedTuple):
+    """A record as a consumer got it."""
+
+    partition: int
+    offset: int
+    value: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a consumer got from one assignment, in order. It never seeks."""
+
+    consumer: str
+    entries: list[Entry] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    group: str
+    partition: int
+    offset: int
+    acknowledged: bool = True
+    # A request of this commit went unanswered, so it may still arrive, even after a later commit.
+    may_land_late: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """The cluster's answer to where a group is in a partition. None means nowhere."""
+
+    group: str
+    partition: int
+    offset: int | None
+
+
+@dataclass(frozen=True)
+class History:
+    # By producer. Every send has its outcome.
+    sends: dict[str, list[Send]]
+    readings: list[Reading]
+    # Each group has one client, which does one thing at a time, in this order.
+    group_events: list[Commit | Lookup]
+    # The whole topic, in order of offset, after the cluster has recovered from the last fault.
+    log: list[Entry]

@@ -1,0 +1,128 @@
+"""The fault test's checker finds each kind of anomaly, and accepts what a cluster may do."""
+
+import pytest
+
+from faults.checker import Kind, check
+from faults.history import Commit, Entry, History, Lookup, Reading
+from support.java_producer import Send
+
+A, B, C = "p:0:0", "p:0:1", "p:0:2"
+
+
+def acknowledged(*offsets):
+    """The producer's sends to partition 0, of A, B and C in turn. Text stands for an error."""
+    return [
+        Send(0, place, 0.0, 0.0, None, outcome)
+        if isinstance(outcome, str)
+        else Send(0, place, 0.0, 0.0, outcome, None)
+        for place, outcome in enumerate(offsets)
+    ]
+
+
+def stored(*values):
+    return [Entry(0, offset, value) for offset, value in enumerate(values)]
+
+
+def read(*offsets):
+    return Reading("consumer", [stored(A, B, C)[offset] for offset in offsets])
+
+
+def found(sends=(0, 1, 2), log=(A, B, C), readings=(), events=()):
+    history = History({"p": acknowledged(*sends)}, list(readings), list(events), stored(*log))
+    return [anomaly.kind for anomaly in check(history)]
+
+
+def test_a_faultless_history():
+    events = [Lookup("g", 0, None), Commit("g", 0, 2), Lookup("g", 0, 2)]
+    assert found(readings=[read(0, 1, 2)], events=events) == []
+
+
+def test_producers_and_partitions_may_interleave():
+    sends = {"p": acknowledged(0, 2), "q": [*acknowledged(1), Send(1, 0, 0.0, 0.0, 0, None)]}
+    log = [*stored(A, "q:0:0", B), Entry(1, 0, "q:1:0")]
+    reading = Reading("consumer", [log[0], log[3], log[1], log[2]])
+    assert check(History(sends, [reading], [], log)) == []
+
+
+@pytest.mark.parametrize("offset", [2, None])
+def test_an_acknowledged_record_is_lost(offset):
+    assert found(sends=(0, 1, offset), log=(A, B)) == [Kind.LOST]
+
+
+def test_a_record_that_was_only_read_is_lost():
+    kinds = found(sends=(0, 1, "timed out"), log=(A, B), readings=[read(0, 1, 2)])
+    assert kinds == [Kind.LOST, Kind.FAILED_SEND]
+
+
+@pytest.mark.parametrize("log", [(A, B), (A, B, C)])
+def test_a_failed_send_may_be_stored_or_not(log):
+    assert found(sends=(0, 1, "timed out"), log=log) == [Kind.FAILED_SEND]
+
+
+def test_a_record_is_stored_twice():
+    assert found(log=(A, B, C, B)) == [Kind.DUPLICATED]
+
+
+def test_a_record_is_not_where_it_was_acknowledged():
+    assert found(sends=(0, 1, 7)) == [Kind.DUPLICATED]
+
+
+def test_records_are_reordered():
+    assert found(sends=(0, 2, 1), log=(A, C, B)) == [Kind.REORDERED]
+
+
+def test_a_phantom_is_stored():
+    assert found(log=(A, B, C, "p:0:3")) == [Kind.PHANTOM]
+
+
+def test_a_phantom_is_only_read():
+    assert Kind.PHANTOM in found(readings=[Reading("consumer", [Entry(0, 3, "garbage")])])
+
+
+def test_a_record_is_in_another_partition():
+    history = History({"p": acknowledged(None)}, [], [], [Entry(1, 0, A)])
+    assert [anomaly.kind for anomaly in check(history)] == [Kind.PHANTOM]
+
+
+def test_two_records_are_acknowledged_at_one_offset():
+    assert found(sends=(0, 1, 1), log=(A, C)) == [Kind.LOST, Kind.CONTESTED]
+
+
+def test_a_consumer_saw_another_record_at_an_offset():
+    reading = Reading("consumer", stored(A, B))
+    assert Kind.CONTESTED in found(sends=(0, "timed out", 1), log=(A, C), readings=[reading])
+
+
+@pytest.mark.parametrize("offsets", [(0, 1, 2, 1, 2), (0, 1, 1)])
+def test_a_consumer_goes_backwards(offsets):
+    assert found(readings=[read(*offsets)]) == [Kind.BACKWARDS]
+
+
+def test_a_consumer_skips():
+    assert found(readings=[read(0, 2)]) == [Kind.SKIPPED]
+
+
+def test_a_new_assignment_may_read_again():
+    assert found(readings=[read(0, 1, 2), read(1, 2)]) == []
+
+
+@pytest.mark.parametrize("answer", [None, 1, 3])
+def test_an_acknowledged_commit_is_lost(answer):
+    events = [Commit("g", 0, 1), Commit("g", 0, 2), Lookup("g", 0, answer), Commit("g", 0, 3)]
+    assert found(events=events) == [Kind.LOST_COMMIT]
+
+
+@pytest.mark.parametrize("answer", [1, 2])
+def test_an_unanswered_commit_may_count_or_not(answer):
+    events = [Commit("g", 0, 1), Commit("g", 0, 2, acknowledged=False), Lookup("g", 0, answer)]
+    assert found(events=events) == []
+
+
+def test_a_commit_that_was_sent_twice_may_land_late():
+    events = [Commit("g", 0, 1, may_land_late=True), Commit("g", 0, 2), Lookup("g", 0, 1)]
+    assert found(events=events) == []
+
+
+def test_groups_and_partitions_have_their_own_commits():
+    events = [Commit("g", 0, 1), Commit("g", 1, 2), Commit("h", 0, 3), Lookup("g", 0, 1)]
+    assert found(events=events) == []

@@ -1,0 +1,39 @@
+"""A short run of the fault test. `tests/run faults` is the long one."""
+
+import subprocess
+import sys
+
+import pytest
+
+from faults.plan import Kind, plan
+from support.paths import COMPAT
+
+SEEDS = range(200)
+
+
+# Kafka takes several times as long as Klamm.
+@pytest.mark.timeout(900)
+def test_every_kind_of_fault_and_an_overlap(tmp_path):
+    faults = len(Kind) + 2
+    command = [sys.executable, "-m", "faults", f"--faults={faults}", f"--directory={tmp_path}"]
+    assert subprocess.run(command, cwd=COMPAT).returncode == 0, "its output has the seed"
+
+
+def test_a_plan_opens_with_every_kind_and_an_overlap():
+    for seed in SEEDS:
+        *singles, overlap = plan(seed, len(Kind) + 2)
+        assert {fault.kind for [fault] in singles} == set(Kind), seed
+        assert len(overlap) == 2, seed
+
+
+def test_a_seed_fixes_the_plan():
+    assert list(plan(1, 200)) == list(plan(1, 200)) != list(plan(2, 200))
+    assert sum(map(len, plan(1, 200))) == 200
+
+
+def test_only_a_whole_cluster_loses_a_disk():
+    for seed in SEEDS:
+        for first, *others in plan(seed, 200):
+            assert Kind.WIPE not in [fault.kind for fault in others], seed
+            if first.kind is Kind.WIPE and others:
+                assert first.seconds is None, seed
