@@ -1,4 +1,4 @@
-//! Walks a request, without allocating, before `kafka-protocol` may decode it.
+//! Walks a message, without allocating, before `kafka-protocol` may decode it.
 //!
 //! That decoder reserves room for as many items as an array claims, and a one-byte item can take a
 //! hundred bytes once decoded. The walk shows that every item is there, and that they are not too
@@ -8,17 +8,19 @@
 mod layout;
 #[rustfmt::skip]
 mod layouts;
+#[rustfmt::skip]
+mod response_layouts;
 
 use std::ops::Range;
 
 use self::layout::{Field, Kind};
-use crate::{DecodeError, Request, RequestHead};
+use crate::{DecodeError, HeaderVersion, Request, RequestHead};
 
-/// The budget of one request. An array's item is one element, so a Fetch may name 100,000 topics
+/// The budget of one message. An array's item is one element, so a Fetch may name 100,000 topics
 /// of one partition each while it forgets as many.
 pub const ELEMENTS_MAX: usize = 500_000;
 
-/// No array's item is larger than this once decoded.
+/// No item of a request's array is larger than this once decoded.
 pub const ELEMENT_BYTES: usize = 160;
 
 /// The decoder keeps unknown tagged fields in a B-tree, where one may have a node to itself.
@@ -33,15 +35,31 @@ pub struct Outline {
 }
 
 pub fn walk<R: Request>(frame: &[u8], version: i16) -> Result<Outline, DecodeError> {
-    let fields = layouts::of(R::KEY)
-        .filter(|_| (R::VERSIONS.min..=R::VERSIONS.max).contains(&version))
-        .ok_or(DecodeError::Unsupported { api_key: R::KEY, version })?;
-    let flexible = R::header_version(version) >= 2;
-    Walker { rest: frame, version, flexible, elements: 0 }.frame(fields)
+    let (mut walker, fields) = Walker::of::<R>(frame, version, layouts::of(R::KEY))?;
+    let client_id = walker.plain_header()?;
+    walker.structure(&[], "RequestHeader")?;
+    walker.body(fields, client_id)
+}
+
+pub fn walk_response<R: Request>(frame: &[u8], version: i16) -> Result<Outline, DecodeError> {
+    let (mut walker, fields) = Walker::of::<R>(frame, version, response_layouts::of(R::KEY))?;
+    walker.skip(size_of::<i32>(), "ResponseHeader")?;
+    if R::Response::header_version(version) >= 1 {
+        walker.structure(&[], "ResponseHeader")?;
+    }
+    walker.body(fields, None)
+}
+
+/// What follows a request header of version 1.
+pub fn after_plain_header(frame: &[u8]) -> Result<&[u8], DecodeError> {
+    let mut walker = Walker::new(frame, 0, false);
+    walker.plain_header()?;
+    Ok(walker.rest)
 }
 
 /// Each method steps over one thing. Its `name` is for errors.
 struct Walker<'a> {
+    size: usize,
     rest: &'a [u8],
     version: i16,
     /// Whether lengths are varints and structs end in tagged fields.
@@ -51,22 +69,44 @@ struct Walker<'a> {
 
 type Name = &'static str;
 
-impl Walker<'_> {
-    fn frame(mut self, fields: &[Field]) -> Result<Outline, DecodeError> {
-        let size = self.rest.len();
-        let position = |walker: &Self| size - walker.rest.len();
+impl<'a> Walker<'a> {
+    fn new(frame: &'a [u8], version: i16, flexible: bool) -> Self {
+        Self { size: frame.len(), rest: frame, version, flexible, elements: 0 }
+    }
 
+    fn of<R: Request>(
+        frame: &'a [u8],
+        version: i16,
+        layout: Option<&'static [Field]>,
+    ) -> Result<(Self, &'static [Field]), DecodeError> {
+        let fields = layout
+            .filter(|_| (R::VERSIONS.min..=R::VERSIONS.max).contains(&version))
+            .ok_or(DecodeError::Unsupported { api_key: R::KEY, version })?;
+        Ok((Self::new(frame, version, R::header_version(version) >= 2), fields))
+    }
+
+    fn position(&self) -> usize {
+        self.size - self.rest.len()
+    }
+
+    /// A request's header up to its tagged fields. Says where the client id is.
+    fn plain_header(&mut self) -> Result<Option<Range<usize>>, DecodeError> {
         self.skip(RequestHead::BYTES, "RequestHeader")?;
         // The client id has a fixed-size length even in a flexible header.
         let length = i16::from_be_bytes(self.take("ClientId")?);
-        let start = position(&self);
+        let start = self.position();
         self.skip(nullable(length.into(), "ClientId")?, "ClientId")?;
-        let client_id = (length >= 0).then(|| start..position(&self));
-        self.structure(&[], "RequestHeader")?;
+        Ok((length >= 0).then(|| start..self.position()))
+    }
 
-        let start = position(&self);
+    fn body(
+        mut self,
+        fields: &[Field],
+        client_id: Option<Range<usize>>,
+    ) -> Result<Outline, DecodeError> {
+        let start = self.position();
         self.structure(fields, "its tagged fields")?;
-        Ok(Outline { client_id, body: start..position(&self), elements: self.elements })
+        Ok(Outline { client_id, body: start..self.position(), elements: self.elements })
     }
 
     /// Recurses as deep as the layout goes, whatever the input.

@@ -1,11 +1,13 @@
 //! Frames, guarded decoding and messages of the Kafka protocol.
 //!
 //! The messages are `kafka-protocol`'s. Its decoders trust the counts that they read, so a peer's
-//! request goes through [`decode_request`] and never straight to [`Decodable::decode`].
+//! bytes go through [`decode_request`] or [`decode_response`], and never straight to
+//! [`Decodable::decode`].
 
 mod fetch;
 mod frame;
 mod guard;
+mod peer;
 mod request;
 mod response;
 
@@ -20,5 +22,9 @@ pub use fetch::{
 };
 pub use frame::{FrameError, SIZE_PREFIX_BYTES, frame_size};
 pub use guard::{ELEMENT_BYTES, ELEMENTS_MAX};
-pub use request::{DecodeError, Decoded, RequestHead, decode_request};
-pub use response::{EncodeError, encode_response};
+pub use peer::{
+    PEER_API_KEY, PeerRequest, decode_peer_request, decode_peer_response, encode_peer_request,
+    encode_peer_response,
+};
+pub use request::{DecodeError, Decoded, RequestHead, decode_request, encode_request};
+pub use response::{EncodeError, decode_response, encode_response};

@@ -1,9 +1,10 @@
-//! From a frame, without its size prefix, to a request.
+//! From a frame, without its size prefix, to a request, and back.
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 
 use crate::guard::{self, ELEMENTS_MAX};
-use crate::{Request, StrBytes};
+use crate::response::size_prefix;
+use crate::{EncodeError, Request, SIZE_PREFIX_BYTES, StrBytes};
 
 /// The start of a request's header, which is the same in every version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,18 +41,18 @@ pub struct Decoded<R> {
 pub enum DecodeError {
     #[error("version {version} of API {api_key} is not supported")]
     Unsupported { api_key: i16, version: i16 },
-    #[error("the request ends within {0}")]
+    #[error("the message ends within {0}")]
     Truncated(&'static str),
     #[error("{0} has a negative length")]
     NegativeLength(&'static str),
-    #[error("{field} claims {claimed} items, and a request may hold {ELEMENTS_MAX} in all")]
+    #[error("{field} claims {claimed} items, and a message may hold {ELEMENTS_MAX} in all")]
     TooManyElements { field: &'static str, claimed: usize },
-    #[error("the request has too many unknown tagged fields")]
+    #[error("the message has too many unknown tagged fields")]
     TooManyTags,
-    #[error("this version of the request cannot have {0}")]
+    #[error("this version of the message cannot have {0}")]
     NotInVersion(&'static str),
     /// A string is not UTF-8, or a required field is null.
-    #[error("the request has an invalid value: {0}")]
+    #[error("the message has an invalid value: {0}")]
     Value(String),
 }
 
@@ -72,6 +73,40 @@ pub fn decode_request<R: Request>(
 fn lossy_text(bytes: Bytes) -> StrBytes {
     StrBytes::from_utf8(bytes.clone())
         .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned().into())
+}
+
+/// The size prefix, header and body.
+pub fn encode_request<R: Request>(
+    correlation_id: i32,
+    client_id: &str,
+    version: i16,
+    body: &R,
+) -> Result<Bytes, EncodeError> {
+    let mut out = vec![0; SIZE_PREFIX_BYTES];
+    put_header(&mut out, RequestHead { api_key: R::KEY, version, correlation_id }, client_id)?;
+    if R::header_version(version) >= 2 {
+        out.put_u8(0);
+    }
+    body.encode(&mut out, version).map_err(EncodeError::new)?;
+    let prefix = size_prefix(out.len() - SIZE_PREFIX_BYTES)?;
+    out[..SIZE_PREFIX_BYTES].copy_from_slice(&prefix);
+    Ok(out.into())
+}
+
+/// Header v1, which v2 extends by tagged fields.
+pub(crate) fn put_header(
+    out: &mut Vec<u8>,
+    head: RequestHead,
+    client_id: &str,
+) -> Result<(), EncodeError> {
+    out.put_i16(head.api_key);
+    out.put_i16(head.version);
+    out.put_i32(head.correlation_id);
+    out.put_i16(
+        client_id.len().try_into().map_err(|_| EncodeError::new("the client id is too long"))?,
+    );
+    out.put_slice(client_id.as_bytes());
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,13 +1,13 @@
-//! From a response to the bytes to send.
+//! From a response to the bytes to send, and back.
 
 use std::fmt::Display;
 
 use bytes::{BufMut, Bytes};
 
-use crate::{Encodable, HeaderVersion, SIZE_PREFIX_BYTES};
+use crate::{Decodable, DecodeError, Encodable, HeaderVersion, Request, SIZE_PREFIX_BYTES, guard};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot encode the response: {0}")]
+#[error("cannot encode the message: {0}")]
 pub struct EncodeError(String);
 
 impl EncodeError {
@@ -38,6 +38,15 @@ pub fn encode_response<M: Encodable + HeaderVersion>(
     }
     body.encode(&mut out, version).map_err(EncodeError::new)?;
     Ok(out.into())
+}
+
+/// Decodes the frame, without its size prefix, that answers `version` of `R`. The response's
+/// strings and records are slices of the frame.
+///
+/// Only the responses that `generate_layouts.py` lists can be decoded.
+pub fn decode_response<R: Request>(frame: Bytes, version: i16) -> Result<R::Response, DecodeError> {
+    let mut body = frame.slice(guard::walk_response::<R>(&frame, version)?.body);
+    R::Response::decode(&mut body, version).map_err(|error| DecodeError::Value(error.to_string()))
 }
 
 pub(crate) fn size_prefix(size: usize) -> Result<[u8; SIZE_PREFIX_BYTES], EncodeError> {

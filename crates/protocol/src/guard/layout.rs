@@ -1,4 +1,4 @@
-//! As much of a request's schema as it takes to step over the request.
+//! As much of a message's schema as it takes to step over the message.
 
 use std::ops::RangeInclusive;
 
@@ -36,9 +36,10 @@ pub const fn tagged(
     Field { name, versions, tag: Some(tag), kind }
 }
 
-/// Takes each request's type, followed by its fields in brackets.
+/// Takes `request` or `response`, and then each API's request type, followed by the fields of that
+/// side in brackets.
 macro_rules! layouts {
-    ($($request:ident $fields:tt)*) => {
+    ($side:ident: $($request:ident $fields:tt)*) => {
         #[inline]
         pub fn of(api_key: i16) -> Option<&'static [Field]> {
             match api_key {
@@ -52,7 +53,7 @@ macro_rules! layouts {
 
         #[cfg(test)]
         pub fn subjects() -> Vec<super::tests::Subject> {
-            vec![$(super::tests::Subject::of::<crate::messages::$request>()),*]
+            vec![$(super::tests::Subject::$side::<crate::messages::$request>()),*]
         }
     };
 }

@@ -1,4 +1,4 @@
-//! Holds the guard against `kafka-protocol`, for every version of every request.
+//! Holds the guard against `kafka-protocol`, for every version of every message that it knows.
 
 use bytes::{BufMut, Bytes};
 use proptest::prelude::Rng;
@@ -6,33 +6,51 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::*;
 use crate::fetch::put_varint;
-use crate::{ApiKey, VersionRange};
+use crate::{ApiKey, Decodable, Encodable, VersionRange};
 
-/// One kind of request, with its type erased.
+/// One kind of message, with its type erased.
 pub struct Subject {
     api_key: i16,
     versions: VersionRange,
     header_version: fn(i16) -> i16,
+    /// Up to its tagged fields.
+    header: &'static [u8],
+    client_id: Option<Range<usize>>,
+    fields: &'static [Field],
     walk: fn(&[u8], i16) -> Result<Outline, DecodeError>,
-    recode: Recode,
+    recode: fn(&mut Bytes, i16) -> Result<Vec<u8>, String>,
 }
 
 /// Decodes a body with no guard, advancing past it, and encodes it again.
-type Recode = fn(&mut Bytes, i16) -> Result<Vec<u8>, String>;
+fn recode<M: Decodable + Encodable>(body: &mut Bytes, version: i16) -> Result<Vec<u8>, String> {
+    let mut out = Vec::new();
+    let message = M::decode(body, version).map_err(|error| error.to_string())?;
+    message.encode(&mut out, version).map_err(|error| error.to_string())?;
+    Ok(out)
+}
 
 impl Subject {
-    pub fn of<R: Request>() -> Self {
+    pub fn request<R: Request>() -> Self {
         Self {
             api_key: R::KEY,
             versions: R::VERSIONS,
             header_version: R::header_version,
+            header: b"\0\0\0\0\0\0\0\0\0\x02id",
+            client_id: Some(10..12),
+            fields: layouts::of(R::KEY).unwrap(),
             walk: walk::<R>,
-            recode: |body, version| {
-                let mut out = Vec::new();
-                let request = R::decode(body, version).map_err(|error| error.to_string())?;
-                request.encode(&mut out, version).map_err(|error| error.to_string())?;
-                Ok(out)
-            },
+            recode: recode::<R>,
+        }
+    }
+
+    pub fn response<R: Request>() -> Self {
+        Self {
+            header: &[0; 4],
+            client_id: None,
+            fields: response_layouts::of(R::KEY).unwrap(),
+            walk: walk_response::<R>,
+            recode: recode::<R::Response>,
+            ..Self::request::<R>()
         }
     }
 }
@@ -52,12 +70,12 @@ impl Writer {
     }
 
     /// Returns where the body starts.
-    fn frame(&mut self, api_key: i16) -> usize {
+    fn frame(&mut self, subject: &Subject) -> usize {
         self.elements = 0;
-        self.out = b"\0\0\0\0\0\0\0\0\0\x02id".to_vec();
+        self.out = subject.header.to_vec();
         self.structure(&[]);
         let start = self.out.len();
-        self.structure(layouts::of(api_key).unwrap());
+        self.structure(subject.fields);
         start
     }
 
@@ -134,7 +152,7 @@ impl Writer {
 }
 
 fn for_every_version(mut test: impl FnMut(&Subject, &mut Writer, &str)) {
-    for subject in layouts::subjects() {
+    for subject in layouts::subjects().into_iter().chain(response_layouts::subjects()) {
         for version in subject.versions.min..=subject.versions.max {
             let flexible = (subject.header_version)(version) >= 2;
             let rng = TestRng::deterministic_rng(RngAlgorithm::XorShift);
@@ -154,13 +172,17 @@ fn every_api_has_a_layout() {
 fn what_the_encoder_writes_passes_and_is_counted() {
     for_every_version(|subject, writer, name| {
         for _ in 0..30 {
-            let start = writer.frame(subject.api_key);
+            let start = writer.frame(subject);
             let (frame, elements) = (&writer.out, writer.elements);
             let mut body = Bytes::copy_from_slice(&frame[start..]);
             let encoded = (subject.recode)(&mut body, writer.version);
             assert_eq!(encoded.as_deref(), Ok(&frame[start..]), "{name}");
 
-            let outline = Outline { client_id: Some(10..12), body: start..frame.len(), elements };
+            let outline = Outline {
+                client_id: subject.client_id.clone(),
+                body: start..frame.len(),
+                elements,
+            };
             assert_eq!((subject.walk)(frame, writer.version), Ok(outline), "{name}");
         }
     });
@@ -169,7 +191,7 @@ fn what_the_encoder_writes_passes_and_is_counted() {
 #[test]
 fn a_frame_that_is_cut_short_is_refused() {
     for_every_version(|subject, writer, name| {
-        writer.frame(subject.api_key);
+        writer.frame(subject);
         for end in 0..writer.out.len() {
             let result = (subject.walk)(&writer.out[..end], writer.version);
             assert!(matches!(result, Err(DecodeError::Truncated(_))), "{name} at {end}");
@@ -184,7 +206,7 @@ fn the_decoder_follows_the_guard_through_mutated_bytes() {
     for_every_version(|subject, writer, name| {
         let mut passed = 0;
         for _ in 0..1000 {
-            let start = writer.frame(subject.api_key);
+            let start = writer.frame(subject);
             writer.mutate(start);
             let Ok(outline) = (subject.walk)(&writer.out, writer.version) else { continue };
             passed += 1;
