@@ -56,6 +56,12 @@ impl Reservation {
         self.overdraft.is_some()
     }
 
+    /// Reserves `bytes` for what replaces this memory, along with the right to overdraw.
+    pub(crate) fn pass_overdraft(&mut self, bytes: usize) -> Self {
+        self.budget.used.fetch_add(bytes, SeqCst);
+        Self { budget: self.budget.clone(), bytes, overdraft: self.overdraft.take() }
+    }
+
     /// Whether there was room.
     pub fn try_grow(&mut self, bytes: usize) -> bool {
         let limit = if self.is_overdrawn() { usize::MAX } else { self.budget.capacity };

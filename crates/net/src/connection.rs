@@ -1,9 +1,13 @@
 //! One connection, from its first byte to its last.
 
+use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use rustix::net::{RecvFlags, recv};
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::ReadHalf;
 use tokio::time::{Instant, sleep, timeout};
@@ -14,10 +18,13 @@ use crate::outbox::Outbox;
 use crate::transmit::Failure;
 use crate::{Hangup, Limits, Service};
 
-/// A half-sent frame holds memory, so its sender gets less time than an idle peer.
-const STALLED_FRAME_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long the replies to accepted requests may hold up a close.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+/// A half-sent frame or a closing connection holds memory, so it gets less time than an idle peer.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+const CHECK_INTERVAL_MIN: Duration = Duration::from_millis(10);
+/// How long the replies to accepted requests may hold up a stop.
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a peer that is still sending gets to take its last replies.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Connection<'a, S: Service> {
     service: &'a S,
@@ -42,17 +49,43 @@ pub(crate) async fn run<S: Service>(
         outbox: Outbox::new(limits.sendfile),
     };
     let (mut reader, writer) = socket.split();
-    let outcome = connection.serve(&mut reader, writer.as_ref(), stop).await;
+    let outcome = connection.serve(&mut reader, writer.as_ref(), &stop).await;
     match &outcome {
         Ok(None) => {}
         Ok(Some(cause)) | Err(Failure::Hangup(cause)) => {
             tracing::warn!("closing the connection from {peer}: {cause}");
         }
-        Err(Failure::Socket(cause)) => tracing::debug!("lost the connection from {peer}: {cause}"),
+        Err(Failure::Socket(cause)) => {
+            return tracing::debug!("lost the connection from {peer}: {cause}");
+        }
     }
-    if outcome.is_ok() {
-        let _ = timeout(DRAIN_TIMEOUT, connection.drain(writer.as_ref())).await;
+    let close = async {
+        if outcome.is_ok() {
+            connection.drain(&socket).await?;
+        }
+        drop(connection);
+        linger(&mut socket).await.map_err(Failure::Socket)
+    };
+    tokio::select! {
+        biased;
+        _ = close => {}
+        () = stop.cancelled().then(|()| sleep(STOP_TIMEOUT)) => {}
     }
+}
+
+/// Closing a socket with unread bytes resets it, which destroys the replies still on their way.
+async fn linger(socket: &mut TcpStream) -> io::Result<()> {
+    if matches!(recv(&*socket, &mut [0_u8], RecvFlags::PEEK), Ok((1, _))) {
+        socket.shutdown().await?;
+        timeout(LINGER_TIMEOUT, tokio::io::copy(socket, &mut tokio::io::sink())).await??;
+    }
+    Ok(())
+}
+
+/// Sees the end of the stream behind bytes that have not been read.
+fn has_hung_up(reader: &ReadHalf<'_>) -> bool {
+    let ready = reader.ready(Interest::READABLE).now_or_never();
+    ready.is_some_and(|ready| ready.is_ok_and(|ready| ready.is_read_closed()))
 }
 
 impl<S: Service> Connection<'_, S> {
@@ -61,10 +94,10 @@ impl<S: Service> Connection<'_, S> {
         &mut self,
         reader: &mut ReadHalf<'_>,
         writer: &TcpStream,
-        stop: CancellationToken,
+        stop: &CancellationToken,
     ) -> Result<Option<Hangup>, Failure> {
         let mut stopped = pin!(stop.cancelled());
-        let check_interval = self.limits.idle_timeout.min(STALLED_FRAME_TIMEOUT) / 4;
+        let check_interval = (self.patience() / 4).max(CHECK_INTERVAL_MIN);
         let mut check = pin!(sleep(check_interval));
         let mut last_progress = Instant::now();
         loop {
@@ -73,24 +106,32 @@ impl<S: Service> Connection<'_, S> {
             }
             let budget = self.service.budget(&self.session);
             self.inbox.release_excess(budget);
-            let (wants_bytes, has_replies) = (self.inbox.wants_bytes(), !self.outbox.is_empty());
+            // Where no request may start, one read is only to notice a hang-up.
+            let is_reading = self.outbox.admits_request() || self.inbox.is_empty();
+            let has_replies = !self.outbox.is_empty();
             tokio::select! {
                 biased;
                 () = &mut stopped => return Ok(None),
                 sent = self.outbox.advance(writer, budget), if has_replies => sent?,
-                open = self.inbox.fill(reader, budget), if wants_bytes => {
+                open = self.inbox.fill(reader, budget), if is_reading => {
                     if !open? {
                         let cause = || Hangup::because("it ended in the middle of a frame");
                         return Ok((!self.inbox.is_empty()).then(cause));
                     }
                 }
                 () = &mut check => {
-                    let silence = last_progress.elapsed();
-                    if wants_bytes && !self.inbox.is_empty() && silence > STALLED_FRAME_TIMEOUT {
-                        return Ok(Some(Hangup::because("a frame stopped arriving halfway")));
+                    if self.inbox.is_stalled(is_reading, self.patience()) {
+                        return Ok(Some(Hangup::because("a frame took too long to arrive")));
                     }
-                    if silence > self.limits.idle_timeout && !self.outbox.is_waiting_for_service() {
+                    if self.outbox.is_parked() && !is_reading && has_hung_up(reader) {
                         return Ok(None);
+                    }
+                    if self.outbox.is_waiting_for_service()
+                        || (is_reading && self.inbox.is_waiting_for_budget())
+                    {
+                        last_progress = Instant::now();
+                    } else if last_progress.elapsed() > self.limits.idle_timeout {
+                        return Err(io::Error::new(io::ErrorKind::TimedOut, "it was idle").into());
                     }
                     check.as_mut().reset(Instant::now() + check_interval);
                     continue;
@@ -98,6 +139,10 @@ impl<S: Service> Connection<'_, S> {
             }
             last_progress = Instant::now();
         }
+    }
+
+    fn patience(&self) -> Duration {
+        self.limits.idle_timeout.min(STALL_TIMEOUT)
     }
 
     /// Runs the requests that have arrived whole. Their replies then leave in one write.
@@ -129,10 +174,14 @@ impl<S: Service> Connection<'_, S> {
         Ok(None)
     }
 
+    /// A peer that has only closed its own half still reads, so this goes on while replies leave.
     async fn drain(&mut self, writer: &TcpStream) -> Result<(), Failure> {
         self.outbox.abandon_parked();
+        self.inbox = Inbox::new(self.limits.frame_bytes_max);
         while !self.outbox.is_empty() {
-            self.outbox.advance(writer, self.service.budget(&self.session)).await?;
+            let (patience, budget) = (self.patience(), self.service.budget(&self.session));
+            let step = timeout(patience, self.outbox.advance(writer, budget));
+            step.await.map_err(io::Error::from)??;
         }
         Ok(())
     }

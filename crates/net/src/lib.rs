@@ -4,6 +4,7 @@
 //! replies in the same order.
 
 mod budget;
+mod buffer;
 mod connection;
 mod inbox;
 mod listener;
@@ -34,6 +35,7 @@ pub trait Service: Send + Sync + 'static {
     fn budget<'a>(&'a self, session: &Self::Session) -> &'a MemoryBudget;
 
     /// The request takes effect within this call: the connection's next one starts only after it.
+    /// For as long as a slice of a large frame is kept, its whole buffer counts against the budget.
     fn handle(
         &self,
         session: &mut Self::Session,
@@ -56,7 +58,7 @@ pub enum Reply {
     Now(Response),
     /// Later requests go ahead meanwhile. It is polled only once the replies before it are ready.
     Later(PendingResponse),
-    /// Later requests wait for it, and it is dropped if the peer hangs up.
+    /// Later requests wait for it, and it is dropped if the peer hangs up, and they with it.
     Parked(PendingResponse),
 }
 

@@ -1,6 +1,7 @@
 //! Binding ports and accepting connections.
 
 use std::io;
+use std::iter::repeat_with;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,8 @@ use tokio_util::task::TaskTracker;
 use crate::{Limits, Service, connection};
 
 const BACKLOG: i32 = 4096;
+/// The port that the kernel picks for one address may be taken on another.
+const ANY_PORT_ATTEMPTS: usize = 16;
 /// Accepting fails while descriptors run out, and would otherwise spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
@@ -41,7 +44,13 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(address: &HostPort, buffers: SocketBuffers) -> Result<Self, BindError> {
-        Self::bind_all(address, buffers)
+        let retries = if address.port == 0 { ANY_PORT_ATTEMPTS - 1 } else { 0 };
+        let is_taken = |cause: &io::Error| cause.kind() == io::ErrorKind::AddrInUse;
+        let attempt = || Self::bind_all(address, buffers);
+        repeat_with(attempt)
+            .take(retries)
+            .find(|bound| !bound.as_ref().is_err_and(is_taken))
+            .unwrap_or_else(attempt)
             .map_err(|cause| BindError { address: address.clone(), cause })
     }
 

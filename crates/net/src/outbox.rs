@@ -6,17 +6,19 @@ use std::task::{Context, Poll};
 
 use tokio::net::TcpStream;
 
-use crate::budget::MemoryBudget;
-use crate::transmit::{Failure, Transmitter};
-use crate::{PendingResponse, Reply, Response};
+use crate::budget::{MemoryBudget, Reservation};
+use crate::transmit::{Failure, Transmitter, charge};
+use crate::{Hangup, PendingResponse, Reply, Response};
 
 /// Beyond either bound, the connection is not read until its peer has taken some replies.
 const REPLIES_MAX: usize = 128;
 const UNSENT_BYTES_MAX: usize = 1 << 20;
 
 enum Waiting {
-    Ready(Response),
+    Ready(Response, Reservation),
     Pending(PendingResponse),
+    /// Takes effect once the replies before it are sent.
+    Hangup(Hangup),
 }
 
 pub(crate) struct Outbox {
@@ -43,8 +45,13 @@ impl Outbox {
         !self.waiting.is_empty() && self.transmitter.is_empty()
     }
 
+    pub fn is_parked(&self) -> bool {
+        self.is_parked
+    }
+
     pub fn admits_request(&self) -> bool {
         !self.is_parked
+            && !matches!(self.waiting.front(), Some(Waiting::Hangup(_)))
             && self.waiting.len() + self.transmitter.replies() < REPLIES_MAX
             && self.waiting_bytes + self.transmitter.unsent_bytes() < UNSENT_BYTES_MAX
     }
@@ -54,11 +61,13 @@ impl Outbox {
         match reply {
             Reply::None => {}
             Reply::Now(response) if self.waiting.is_empty() => {
-                self.transmitter.push(response, budget);
+                let reservation = charge(&response, budget);
+                self.transmitter.push(response, reservation);
             }
             Reply::Now(response) => {
                 self.waiting_bytes += response.bytes.len();
-                self.waiting.push_back(Waiting::Ready(response));
+                let reservation = charge(&response, budget);
+                self.waiting.push_back(Waiting::Ready(response, reservation));
             }
             Reply::Later(pending) | Reply::Parked(pending) => {
                 self.waiting.push_back(Waiting::Pending(pending));
@@ -79,7 +88,7 @@ impl Outbox {
         budget: &MemoryBudget,
     ) -> Result<(), Failure> {
         poll_fn(|cx| self.collect(cx, budget)).await?;
-        self.transmitter.send_some(socket).await
+        self.transmitter.send_some(socket, budget).await
     }
 
     fn collect(
@@ -88,20 +97,30 @@ impl Outbox {
         budget: &MemoryBudget,
     ) -> Poll<Result<(), Failure>> {
         while let Some(next) = self.waiting.pop_front() {
-            let response = match next {
-                Waiting::Ready(response) => {
+            match next {
+                Waiting::Ready(response, reservation) => {
                     self.waiting_bytes -= response.bytes.len();
-                    response
+                    self.transmitter.push(response, reservation);
                 }
                 Waiting::Pending(mut pending) => match pending.as_mut().poll(cx) {
-                    Poll::Ready(response) => response?,
+                    Poll::Ready(Ok(response)) => {
+                        let reservation = charge(&response, budget);
+                        self.transmitter.push(response, reservation);
+                    }
+                    Poll::Ready(Err(hangup)) => self.waiting.push_front(Waiting::Hangup(hangup)),
                     Poll::Pending => {
                         self.waiting.push_front(Waiting::Pending(pending));
                         break;
                     }
                 },
-            };
-            self.transmitter.push(response, budget);
+                Waiting::Hangup(hangup) if self.transmitter.is_empty() => {
+                    return Poll::Ready(Err(hangup.into()));
+                }
+                hangup @ Waiting::Hangup(_) => {
+                    self.waiting.push_front(hangup);
+                    break;
+                }
+            }
         }
         self.is_parked &= !self.waiting.is_empty();
         if self.transmitter.is_empty() { Poll::Pending } else { Poll::Ready(Ok(())) }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use klamm_storage::{Access, DiskFile, FileRange, StorageError};
+use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
@@ -38,6 +39,11 @@ fn unreadable(cause: impl std::fmt::Display) -> Failure {
     Hangup::because(format_args!("the records of a reply cannot be read: {cause}")).into()
 }
 
+/// Counts the memory that a reply holds until it is sent.
+pub(crate) fn charge(response: &Response, budget: &MemoryBudget) -> Reservation {
+    budget.charge(response.bytes.len() + 2 * response.files.len() * size_of::<Chunk>())
+}
+
 enum Chunk {
     Bytes(Bytes),
     File(FileRange),
@@ -60,13 +66,15 @@ pub(crate) struct Transmitter {
     /// Only the range that is being sent holds a descriptor.
     open: Option<Arc<dyn DiskFile>>,
     loading: Option<JoinHandle<Result<Loaded, StorageError>>>,
+    /// Covers the piece of a file that is in memory.
+    copy: Option<Reservation>,
 }
 
 impl Transmitter {
     pub fn new(sendfile: bool) -> Self {
         let sendfile = sendfile && cfg!(target_os = "linux");
-        let chunks = VecDeque::new();
-        Self { sendfile, chunks, replies: 0, unsent_bytes: 0, open: None, loading: None }
+        let (chunks, replies, unsent_bytes, open, loading, copy) = Default::default();
+        Self { sendfile, chunks, replies, unsent_bytes, open, loading, copy }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -82,13 +90,12 @@ impl Transmitter {
         self.unsent_bytes
     }
 
-    pub fn push(&mut self, response: Response, budget: &MemoryBudget) {
+    pub fn push(&mut self, response: Response, reservation: Reservation) {
         let Response { mut bytes, files } = response;
-        let reservation = budget.charge(bytes.len() + 2 * files.len() * size_of::<Chunk>());
         self.replies += 1;
         self.unsent_bytes += bytes.len();
         let mut split_off = 0;
-        for (position, range) in files {
+        for (position, range) in files.into_iter().filter(|(_, range)| range.length > 0) {
             self.push_bytes(bytes.split_to(position - split_off));
             self.chunks.push_back(Chunk::File(range));
             split_off = position;
@@ -104,24 +111,36 @@ impl Transmitter {
     }
 
     /// Takes one step. Loses nothing if it is dropped.
-    pub async fn send_some(&mut self, socket: &TcpStream) -> Result<(), Failure> {
+    pub async fn send_some(
+        &mut self,
+        socket: &TcpStream,
+        budget: &MemoryBudget,
+    ) -> Result<(), Failure> {
         let sent = match self.chunks.front() {
-            Some(Chunk::File(range)) => self.send_file(range.clone(), socket).await?,
+            Some(Chunk::File(range)) => self.send_file(range.clone(), socket, budget).await?,
             _ => socket.async_io(Interest::WRITABLE, || write_bytes(&self.chunks, socket)).await?,
         };
         self.consume(sent);
         Ok(())
     }
 
-    async fn send_file(&mut self, range: FileRange, socket: &TcpStream) -> Result<usize, Failure> {
+    async fn send_file(
+        &mut self,
+        range: FileRange,
+        socket: &TcpStream,
+        budget: &MemoryBudget,
+    ) -> Result<usize, Failure> {
         if self.sendfile && self.open.is_none() && self.loading.is_none() {
             self.open = range.file.open(Access::Inline).ok();
         }
         if let Some(file) = &self.open {
             let send = || sendfile(socket, &**file, &range);
-            return match socket.async_io(Interest::WRITABLE, send).await? {
-                0 => Err(unreadable("the log was cut")),
-                sent => Ok(sent),
+            return match socket.async_io(Interest::WRITABLE, send).await {
+                Ok(0) => Err(unreadable("the log was cut")),
+                Err(cause) if Errno::from_io_error(&cause) == Some(Errno::IO) => {
+                    Err(unreadable(cause))
+                }
+                sent => Ok(sent?),
             };
         }
 
@@ -139,6 +158,7 @@ impl Transmitter {
         match loaded.map_err(unreadable)?.map_err(unreadable)? {
             Loaded::Open(file) => self.open = Some(file),
             Loaded::Copied(bytes) => {
+                self.copy = Some(budget.charge(bytes.len()));
                 self.advance_file(bytes.len());
                 self.unsent_bytes += bytes.len();
                 self.chunks.push_front(Chunk::Bytes(bytes.into()));
@@ -163,6 +183,7 @@ impl Transmitter {
             match chunk {
                 Chunk::End(_) => {
                     self.replies -= 1;
+                    self.copy = None;
                     self.chunks.pop_front();
                 }
                 _ if sent == 0 => break,
