@@ -122,13 +122,27 @@ fn huge_frames_that_are_promised_and_never_sent_take_no_memory_and_block_nobody(
     assert!(broker.resident_bytes() < before + MEMORY_SLACK, "it grew from {before} bytes");
 }
 
+/// Kafka stores the gaps if the batch is not compressed, and fails if it is.
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn records_with_gaps_in_their_offsets_are_numbered_afresh() {
+    let mut client = shared().client();
+    for codec in Codec::ALL {
+        let topic = client.topic(1);
+        let batch = Batch::of(["one", "two", "three"]).compressed(codec).flawed(Flaw::OffsetGaps);
+        assert_eq!(client.append(&topic, 0, &batch), 0);
+        // Reading checks that the offsets count up.
+        assert_eq!(client.values(&topic, 0), ["one", "two", "three"], "{codec:?}");
+        assert_eq!(client.end_offset(&topic, 0), 3, "{codec:?}");
+    }
+}
+
 /// Kafka answers several of these with UNKNOWN_SERVER_ERROR, and takes some.
 #[test]
 #[cfg_attr(against_kafka, ignore = "only for Klamm")]
 fn a_batch_that_is_broken_under_a_right_crc_is_refused_and_stores_nothing() {
     let flaws = [
         Flaw::HalfPayload,
-        Flaw::OffsetGaps,
         Flaw::Count(i32::MAX),
         Flaw::RecordLength(i32::MAX),
         Flaw::RecordLength(-7),
