@@ -74,6 +74,9 @@ impl FileHandle {
         base: Offset,
         exists: bool,
     ) -> Arc<Self> {
+        if exists && kind == FileKind::Log {
+            folder.note_segment();
+        }
         let (slot, exists) = (Mutex::default(), Mutex::new(exists));
         let removed = AtomicBool::new(false);
         Arc::new(Self { folder: folder.clone(), kind, base, slot, exists, removed })
@@ -95,17 +98,25 @@ impl FileHandle {
         if self.is_removed() {
             return Err(StorageError::Retired);
         }
-        let opened = if *exists {
-            self.folder.disk().open(&self.path())
+        let file = if *exists {
+            self.folder.disk().open(&self.path()).map_err(|cause| self.error(cause))?
         } else {
-            self.folder.create()?;
-            self.folder.disk().create(&self.path())
+            self.create()?
         };
-        let file = opened.map_err(|cause| self.error(cause))?;
         *exists = true;
         self.slot.lock().file = Some(file.clone());
         self.folder.location.files.admit(self);
         Ok(file)
+    }
+
+    fn create(&self) -> Result<Arc<dyn DiskFile>> {
+        let create = || self.folder.disk().create(&self.path()).map_err(|cause| self.error(cause));
+        self.folder.create()?;
+        if self.kind != FileKind::Log {
+            return create();
+        }
+        self.folder.prepare_for_segment()?;
+        create().inspect(|_| self.folder.note_segment())
     }
 
     fn cached(&self) -> Option<Arc<dyn DiskFile>> {

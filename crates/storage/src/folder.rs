@@ -68,6 +68,8 @@ pub(crate) struct Folder {
     /// Syncs take turns, because the kernel reports a lost write to only one of them.
     syncing: Mutex<()>,
     failed: AtomicBool,
+    has_segment: AtomicBool,
+    has_synced_names: AtomicBool,
 }
 
 impl Folder {
@@ -78,6 +80,8 @@ impl Folder {
             exists: Mutex::new(false),
             syncing: Mutex::new(()),
             failed: AtomicBool::new(false),
+            has_segment: AtomicBool::new(false),
+            has_synced_names: AtomicBool::new(false),
         })
     }
 
@@ -119,12 +123,14 @@ impl Folder {
     pub fn sync_once(&self, syncs: impl FnOnce() -> Result<()>) -> Result<()> {
         let _turn = self.syncing.lock();
         self.check_healthy()?;
-        syncs().inspect_err(|error| {
-            // Then a file could not be opened, and no sync was tried.
-            if !error.is_out_of_descriptors() {
-                self.fail();
-            }
-        })
+        syncs().inspect_err(|error| self.fail_after_sync(error))
+    }
+
+    fn fail_after_sync(&self, error: &StorageError) {
+        // Then a file could not be opened, and no sync was tried.
+        if !error.is_out_of_descriptors() {
+            self.fail();
+        }
     }
 
     /// Makes the folder, or completes one whose making was cut short.
@@ -158,7 +164,26 @@ impl Folder {
 
     /// Makes the names of the folder's files durable.
     pub fn sync_names(&self) -> Result<()> {
-        self.disk().sync_directory(self.path()).at(self.path())
+        self.disk().sync_directory(self.path()).at(self.path())?;
+        self.has_synced_names.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    pub fn note_segment(&self) {
+        self.has_segment.store(true, Ordering::Release);
+    }
+
+    /// The first segment's name says where the log starts, so it must be durable before there is a
+    /// second. Otherwise a power loss could pass for the removal of old records.
+    pub fn prepare_for_segment(&self) -> Result<()> {
+        if self.has_segment.load(Ordering::Acquire)
+            && !self.has_synced_names.load(Ordering::Acquire)
+        {
+            // Out of turn, since appends wait for this and a flush can take long.
+            self.check_healthy()?;
+            self.sync_names().inspect_err(|error| self.fail_after_sync(error))?;
+        }
+        Ok(())
     }
 
     /// Makes the folder's own name and its topic id durable.

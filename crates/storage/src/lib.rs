@@ -9,6 +9,8 @@ mod disk;
 mod epochs;
 mod error;
 mod files;
+#[cfg(test)]
+mod fixture;
 mod folder;
 mod index;
 mod log;

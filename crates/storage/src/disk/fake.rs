@@ -32,6 +32,7 @@ struct State {
     lock: Weak<()>,
     /// How many more calls succeed before one fails.
     calls_before_failure: Option<u64>,
+    largest_read: usize,
 }
 
 #[derive(Clone)]
@@ -40,7 +41,8 @@ pub struct FakeDisk(Arc<Mutex<State>>);
 impl Default for FakeDisk {
     fn default() -> Self {
         let inodes = vec![Inode::Directory(Cached::default())];
-        Self(Arc::new(Mutex::new(State { inodes, lock: Weak::new(), calls_before_failure: None })))
+        let (lock, calls_before_failure, largest_read) = Default::default();
+        Self(Arc::new(Mutex::new(State { inodes, lock, calls_before_failure, largest_read })))
     }
 }
 
@@ -63,6 +65,16 @@ impl FakeDisk {
     /// Whether the failure that [`Self::fail_after`] asked for is still to come.
     pub fn is_about_to_fail(&self) -> bool {
         self.0.lock().calls_before_failure.is_some()
+    }
+
+    /// The size of the largest buffer that was read into.
+    pub fn largest_read(&self) -> usize {
+        self.0.lock().largest_read
+    }
+
+    /// How many clones and open files there are.
+    pub fn references(&self) -> usize {
+        Arc::strong_count(&self.0)
     }
 
     fn call(&self) -> io::Result<MutexGuard<'_, State>> {
@@ -246,8 +258,11 @@ impl FakeFile {
 impl DiskFile for FakeFile {
     fn read_at(&self, buffer: &mut [u8], position: u64, _access: Access) -> io::Result<()> {
         let range = position as usize..position as usize + buffer.len();
-        self.with(|contents| contents.live.get(range).map(|bytes| buffer.copy_from_slice(bytes)))?
-            .ok_or(ErrorKind::UnexpectedEof.into())
+        let mut state = self.disk.call()?;
+        state.largest_read = state.largest_read.max(buffer.len());
+        let contents = &state.contents(self.inode)?.live;
+        buffer.copy_from_slice(contents.get(range).ok_or(ErrorKind::UnexpectedEof)?);
+        Ok(())
     }
 
     /// Two calls, so that an injected failure can leave half a write behind.

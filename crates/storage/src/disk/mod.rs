@@ -2,6 +2,8 @@
 
 mod fake;
 mod real;
+#[cfg(test)]
+mod tests;
 
 use std::any::Any;
 use std::io;

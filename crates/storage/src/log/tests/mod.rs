@@ -1,0 +1,5 @@
+mod appends;
+mod damage;
+mod jobs;
+mod model;
+mod simulation;
