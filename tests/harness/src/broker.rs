@@ -1,5 +1,7 @@
 //! One broker process, with the ports and the directory that it keeps across restarts.
 
+mod dev;
+mod disk;
 mod flavor;
 mod janitor;
 mod logs;
@@ -9,16 +11,17 @@ mod process;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Output};
 use std::sync::LazyLock;
 
 use kafka_protocol::messages::MetadataRequest;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use self::flavor::Flavor;
+pub use self::dev::DevCluster;
+use self::flavor::{Flavor, klamm_binary};
 pub use self::ports::Port;
 use self::process::Process;
 use crate::{Client, HttpReply, Metrics, eventually, http, latest, metadata_request};
@@ -40,6 +43,8 @@ pub fn shared() -> &'static Broker {
 pub struct Broker {
     // First, so that the process is gone before its ports and its directory are given up.
     process: Option<Process>,
+    is_frozen: bool,
+    id: i32,
     flavor: Flavor,
     home: TempDir,
     port: Port,
@@ -69,8 +74,14 @@ impl Broker {
 
     /// A cluster of one node, not started yet.
     pub fn new() -> Self {
+        Self::with_id(Self::ID)
+    }
+
+    pub fn with_id(id: i32) -> Self {
         let mut broker = Self {
             process: None,
+            is_frozen: false,
+            id,
             flavor: Flavor::under_test(),
             home: janitor::scratch_directory(),
             port: Port::reserve(),
@@ -84,11 +95,11 @@ impl Broker {
             log_start: None,
         };
         let (clients, controller) = (broker.address(), broker.controller_address());
-        broker.set("node.id", Self::ID);
+        broker.set("node.id", id);
         broker.set("process.roles", "broker,controller");
         broker.set("listeners", format!("PLAINTEXT://{clients},CONTROLLER://{controller}"));
         broker.set("controller.listener.names", "CONTROLLER");
-        broker.set("controller.quorum.voters", format!("{}@{controller}", Self::ID));
+        broker.set("controller.quorum.voters", format!("{id}@{controller}"));
         broker.set("log.dirs", broker.data_dir().display());
         broker.set("offsets.topic.num.partitions", 5);
         for (key, value) in broker.flavor.settings(&broker.http_port) {
@@ -162,10 +173,8 @@ impl Broker {
     /// Starts the process and doesn't wait, as the nodes of a cluster need each other to come up.
     pub fn spawn(&mut self) {
         assert!(self.process.is_none(), "the broker is already running");
-        let (file, log) = (self.path("server.properties"), self.log_file());
+        let (file, log) = (self.write_properties(), self.log_file());
         logs::show_on_panic(&log);
-        let contents = self.literal_file.clone().unwrap_or_else(|| self.properties().into());
-        fs::write(&file, contents).expect("write server.properties");
         if self.log_start.is_none() {
             self.flavor.format(&file, &log);
         }
@@ -176,6 +185,21 @@ impl Broker {
         self.flavor.set_environment(&mut command);
         command.envs(&self.variables);
         self.process = Some(Process::spawn(command, &log));
+    }
+
+    /// Runs another subcommand of Klamm with this node's server.properties and overrides.
+    pub fn run(&self, subcommand: &[&str]) -> Output {
+        let mut command = Command::new(klamm_binary());
+        command.args(subcommand).arg(self.write_properties()).args(&self.overrides);
+        self.flavor.set_environment(&mut command);
+        command.envs(&self.variables).current_dir(self.home.path()).output().expect("run klamm")
+    }
+
+    fn write_properties(&self) -> PathBuf {
+        let file = self.path("server.properties");
+        let contents = self.literal_file.clone().unwrap_or_else(|| self.properties().into());
+        fs::write(&file, contents).expect("write server.properties");
+        file
     }
 
     fn serve_command(&self) -> Command {
@@ -214,8 +238,14 @@ impl Broker {
     #[track_caller]
     pub fn fail_to_start(&mut self) -> String {
         self.spawn();
+        self.wait_for_failure()
+    }
+
+    /// Expects the process to end with a failing exit code, and returns all that it printed.
+    #[track_caller]
+    pub fn wait_for_failure(&mut self) -> String {
         let status = self.take_process().wait();
-        assert!(status.code().is_some_and(|code| code != 0), "start-up ended with {status}");
+        assert!(status.code().is_some_and(|code| code != 0), "the process ended with {status}");
         self.log()
     }
 
@@ -237,6 +267,19 @@ impl Broker {
         assert_eq!(self.take_process().exit_status(), None, "the broker had ended by itself");
     }
 
+    /// Sends SIGSTOP. The node's connections stay open, and its port still takes new ones.
+    #[track_caller]
+    pub fn freeze(&mut self) {
+        self.running_process().freeze();
+        self.is_frozen = true;
+    }
+
+    #[track_caller]
+    pub fn thaw(&mut self) {
+        self.running_process().signal(Signal::CONT);
+        self.is_frozen = false;
+    }
+
     #[track_caller]
     fn stop_cleanly(&mut self, signal: Signal) {
         let process = self.take_process();
@@ -247,7 +290,13 @@ impl Broker {
 
     #[track_caller]
     fn take_process(&mut self) -> Process {
+        self.is_frozen = false;
         self.process.take().expect("the broker is running")
+    }
+
+    #[track_caller]
+    fn running_process(&self) -> &Process {
+        self.process.as_ref().expect("the broker is running")
     }
 }
 
@@ -258,6 +307,15 @@ impl Broker {
     pub fn client(&self) -> Client {
         logs::show_on_panic(&self.log_file());
         Client::connect(self.address())
+    }
+
+    pub fn id(&self) -> i32 {
+        self.id
+    }
+
+    /// Whether the test has started it, and has neither ended nor frozen it.
+    pub fn is_up(&self) -> bool {
+        self.process.is_some() && !self.is_frozen
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -276,6 +334,13 @@ impl Broker {
         http::get(self.http_address(), path)
     }
 
+    /// The status of `/readyz`, once the node listens for HTTP.
+    #[track_caller]
+    pub fn readiness(&self) -> u16 {
+        eventually("the node listens for HTTP", || TcpStream::connect(self.http_address()));
+        self.get("/readyz").status
+    }
+
     pub fn metrics(&self) -> Metrics {
         let reply = self.get("/metrics");
         assert_eq!(reply.status, 200, "{reply:?}");
@@ -287,31 +352,16 @@ impl Broker {
         self.home.path().join(name)
     }
 
-    /// What `log.dirs` is unless a test changes it.
-    pub fn data_dir(&self) -> PathBuf {
-        self.path("data")
-    }
-
-    /// A partition's files with the given extension, oldest first.
-    pub fn partition_files(&self, topic: &str, partition: i32, extension: &str) -> Vec<PathBuf> {
-        let directory = self.data_dir().join(format!("{topic}-{partition}"));
-        let entries = fs::read_dir(directory).expect("the partition has a directory");
-        let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
-        files.retain(|file| file.extension().is_some_and(|found| found == extension));
-        files.sort();
-        files
-    }
-
     /// What the process has printed since its latest start.
     pub fn log(&self) -> String {
         logs::read_from(&self.log_file(), self.log_start.unwrap_or_default())
     }
 
     pub fn resident_bytes(&self) -> u64 {
-        self.process.as_ref().expect("the broker is running").resident_bytes()
+        self.running_process().resident_bytes()
     }
 
     fn log_file(&self) -> PathBuf {
-        self.path("broker.log")
+        self.path(&format!("node-{}.log", self.id))
     }
 }

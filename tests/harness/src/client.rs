@@ -4,6 +4,8 @@
 
 mod groups;
 mod offsets;
+mod partitions;
+mod quorum;
 mod records;
 mod topics;
 
@@ -23,9 +25,11 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, Str
 
 pub use self::groups::Member;
 pub use self::offsets::Commit;
+pub use self::partitions::{Election, PartitionState, election_request};
+pub use self::quorum::{Quorum, quorum_request};
 pub use self::records::{fetch_request, list_offsets_request, produce_request, timestamp};
 pub use self::topics::{Topic, metadata_request, new_topic};
-use crate::wait::PATIENCE;
+use crate::wait::patience;
 
 /// The `timeout_ms` of requests that have one.
 const TIMEOUT_MS: i32 = 60_000;
@@ -96,8 +100,8 @@ impl Client {
     pub(crate) fn try_connect(address: SocketAddr) -> io::Result<Self> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(patience()))?;
+        stream.set_write_timeout(Some(patience()))?;
         Ok(Self { stream, last_correlation_id: 0 })
     }
 
@@ -184,7 +188,7 @@ impl Client {
         self.stream.set_read_timeout(Some(SILENCE)).unwrap();
         let peeked = self.stream.peek(&mut [0]).map_err(|error| error.kind());
         assert_eq!(peeked, Err(ErrorKind::WouldBlock), "the broker replied or closed");
-        self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.stream.set_read_timeout(Some(patience())).unwrap();
     }
 
     /// Checks that the broker closes the connection without another reply.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use crate::wait::PATIENCE;
+use crate::wait::patience;
 
 #[derive(Debug)]
 pub struct HttpReply {
@@ -15,7 +15,7 @@ pub struct HttpReply {
 /// Asks with HTTP/1.0, so that the body is never chunked and ends with the connection.
 pub(crate) fn get(address: SocketAddr, path: &str) -> HttpReply {
     let mut stream = TcpStream::connect(address).expect("connect to the HTTP listener");
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(patience())).unwrap();
     let request = format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n");
     stream.write_all(request.as_bytes()).unwrap();
     let mut reply = String::new();

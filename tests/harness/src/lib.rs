@@ -3,23 +3,27 @@
 //! The harness shares no code with the broker, so that a mistake can't hide by being made on both
 //! sides. Anything unexpected panics, and a panic shows the logs of the brokers that the test used.
 //!
-//! | Variable            | Meaning                           | Default              |
-//! |---------------------|-----------------------------------|----------------------|
-//! | `KLAMM_TEST_BROKER` | `klamm`, or `kafka` for the judge | `klamm`              |
-//! | `KLAMM_BIN`         | the Klamm binary                  | `target/debug/klamm` |
+//! | Variable              | Meaning                                | Default              |
+//! |-----------------------|----------------------------------------|----------------------|
+//! | `KLAMM_TEST_BROKER`   | `klamm`, or `kafka` for the judge      | `klamm`              |
+//! | `KLAMM_BIN`           | the Klamm binary                       | `target/debug/klamm` |
+//! | `KLAMM_TEST_PATIENCE` | seconds after which a wait has failed  | 120                  |
 
 mod batch;
 mod broker;
 mod client;
+mod cluster;
 mod http;
 mod wait;
 
 pub use batch::{Batch, Codec, Flaw, Producer, Record, StoredBatch, now_ms};
-pub use broker::{Broker, Port, shared};
+pub use broker::{Broker, DevCluster, Port, shared};
 pub use client::{
-    Client, Commit, Member, Outcome, Pending, Topic, answered_versions, fetch_request, latest,
-    list_offsets_request, metadata_request, new_topic, outcome, produce_request, text, timestamp,
-    unique, versions, versions_from,
+    Client, Commit, Election, Member, Outcome, PartitionState, Pending, Quorum, Topic,
+    answered_versions, election_request, fetch_request, latest, list_offsets_request,
+    metadata_request, new_topic, outcome, produce_request, quorum_request, text, timestamp, unique,
+    versions, versions_from,
 };
+pub use cluster::Cluster;
 pub use http::{HttpReply, Metrics};
-pub use wait::{eventually, wait_until};
+pub use wait::{eventually, for_a_while, wait_until};

@@ -5,7 +5,7 @@
 //! KLAMM_TEST_BROKER=kafka cargo test -p klamm-system-tests   against Apache Kafka
 //! ```
 //!
-//! Outside `klamm_only`, a test that fails against Kafka is wrong.
+//! Outside `klamm_only` and `replicated`, a test that fails against Kafka is wrong.
 #![cfg(test)]
 
 mod cluster;
@@ -17,6 +17,7 @@ mod klamm_only;
 mod list_offsets;
 mod metadata;
 mod produce;
+mod replicated;
 mod restarts;
 mod segments;
 mod settings;

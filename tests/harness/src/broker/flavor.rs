@@ -82,7 +82,7 @@ fn repository() -> &'static Path {
 }
 
 /// A relative `KLAMM_BIN` counts from the repository's root.
-fn klamm_binary() -> PathBuf {
+pub(super) fn klamm_binary() -> PathBuf {
     let binary = repository().join(env::var_os("KLAMM_BIN").unwrap_or("target/debug/klamm".into()));
     assert!(binary.is_file(), "there is no {binary:?}: run `cargo build`, or set KLAMM_BIN");
     binary

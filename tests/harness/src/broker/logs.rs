@@ -41,6 +41,7 @@ fn show(log: &Path, start: usize) {
     let text = read_from(log, start);
     let lines: Vec<_> = text.lines().collect();
     let tail = &lines[lines.len().saturating_sub(LINES_SHOWN)..];
-    eprintln!("The broker logged {} lines during this test. The last of them:", lines.len());
+    let (log, count) = (log.file_name().unwrap_or_default().display(), lines.len());
+    eprintln!("{log} gained {count} lines during this test. The last of them:");
     tail.iter().for_each(|line| eprintln!("  | {line}"));
 }

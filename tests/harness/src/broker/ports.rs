@@ -19,6 +19,10 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Self {
+        Self::reserve_consecutive(1).remove(0)
+    }
+
+    pub fn reserve_consecutive(count: u16) -> Vec<Self> {
         let user = rustix::process::getuid().as_raw();
         let locks = env::temp_dir().join(format!("klamm-test-ports-{user}"));
         fs::create_dir_all(&locks).expect("create the directory of port locks");
@@ -28,7 +32,8 @@ impl Port {
             let ours = lock.try_lock().is_ok() && Self::is_free(address);
             ours.then_some(Self { address, _reservation: lock })
         };
-        CANDIDATES.into_iter().find_map(claim).expect("a free port")
+        let claim_from = |first| (first..first + count).map(claim).collect();
+        CANDIDATES.into_iter().find_map(claim_from).expect("free ports")
     }
 
     pub fn address(&self) -> SocketAddr {

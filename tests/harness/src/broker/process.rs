@@ -5,7 +5,9 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
+};
 
 use super::janitor;
 use crate::eventually;
@@ -25,6 +27,18 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process_group(Pid::from_child(&self.0), signal).expect("signal the process");
+    }
+
+    /// Spares the processes that it has started.
+    pub fn signal_alone(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).expect("signal the process");
+    }
+
+    /// Returns once every thread has stopped, which sending the signal does not wait for.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let halted = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.0)), halted).expect("wait for the process");
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {

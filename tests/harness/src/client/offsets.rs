@@ -49,12 +49,17 @@ impl Client {
     #[track_caller]
     pub fn group(&mut self) -> String {
         let group = unique("group");
-        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(&group)]);
-        eventually("the group has a coordinator", || {
-            outcome(self.ask(&request).coordinators[0].error_code)
-        });
+        eventually("the group has a coordinator", || self.coordinator(&group));
         assert_eq!(self.committed(&group, &Topic::unknown(), 0), -1);
         group
+    }
+
+    /// The id of the broker that coordinates a group.
+    #[track_caller]
+    pub fn coordinator(&mut self, group: &str) -> Outcome<i32> {
+        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(group)]);
+        let found = self.ask(&request).coordinators.remove(0);
+        outcome(found.error_code).map(|()| found.node_id.0)
     }
 
     /// Sends a request that names one partition, and returns that partition's outcome.

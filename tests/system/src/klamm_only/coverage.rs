@@ -5,7 +5,9 @@ use kafka_protocol::protocol::Request;
 use klamm_harness::*;
 
 use crate::groups::{self, membership, offsets};
-use crate::{cluster, configs, fetch, idempotence, list_offsets, metadata, produce, topics, wire};
+use crate::{
+    cluster, configs, fetch, idempotence, list_offsets, metadata, produce, replicated, topics, wire,
+};
 
 /// For each API, the test that takes its success path in every version.
 const SWEEPS: &[fn()] = &[
@@ -26,6 +28,9 @@ const SWEEPS: &[fn()] = &[
     offsets::every_version_of_commit_replaces_the_offset_even_with_a_lower_one,
     offsets::every_version_of_fetch_returns_the_commit_or_else_minus_1_and_empty_metadata,
     produce::every_version_appends_at_the_next_offset,
+    replicated::apis::every_version_of_describe_quorum_names_the_leader_and_the_voters,
+    replicated::apis::every_version_of_elect_leaders_elects_the_preferred_replica,
+    replicated::apis::every_version_of_offset_for_leader_epoch_finds_where_an_epoch_ends,
     topics::create::every_version_creates_a_topic_with_its_partitions_and_settings,
     topics::delete::every_version_deletes_a_topic_by_name,
     topics::describe::every_version_describes_the_partitions_in_order,
