@@ -17,6 +17,8 @@ pub enum StartError {
          is configured to copy it from; restore it from a backup"
     )]
     LogMissing { cluster: ClusterId, path: PathBuf },
+    #[error("rebuilding the quorum was interrupted; run that command again")]
+    RebuildUnfinished,
     #[error("cannot start the quorum: {0}")]
     Raft(String),
 }

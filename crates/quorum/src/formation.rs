@@ -27,10 +27,34 @@ pub struct Formation {
     pub founders: BTreeMap<VoterId, Seat>,
 }
 
+/// What messages carry of a formation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    pub id: FormationId,
+    pub cluster: ClusterId,
+    pub rebuilds: u32,
+}
+
+impl Lineage {
+    pub fn supersedes(&self, other: &Self) -> bool {
+        self.cluster == other.cluster && self.rebuilds > other.rebuilds
+    }
+}
+
 impl Formation {
     pub fn new(cluster: Option<ClusterId>, founders: BTreeMap<VoterId, Seat>) -> Self {
         let cluster = cluster.unwrap_or_else(ClusterId::random);
         Self { id: FormationId::random(), cluster, rebuilds: 0, founders }
+    }
+
+    /// The formation that follows this one, with one voter.
+    pub fn rebuilt(&self, survivor: VoterId, seat: Seat) -> Self {
+        let next = Self::new(Some(self.cluster.clone()), [(survivor, seat)].into());
+        Self { rebuilds: self.rebuilds.saturating_add(1), ..next }
+    }
+
+    pub fn lineage(&self) -> Lineage {
+        Lineage { id: self.id, cluster: self.cluster.clone(), rebuilds: self.rebuilds }
     }
 
     /// The entry that starts the log. Every founder writes the very same one for itself, so each

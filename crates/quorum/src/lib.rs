@@ -1,37 +1,57 @@
 //! The Raft quorum that commits the controller's decisions.
+//!
+//! Every node has a [`Quorum`]. On a controller it finds a formation (`forming`) and runs Raft in
+//! it (`voter`, `store`, `watchdog`, `membership`), and on the leader it runs the controller's
+//! decisions (`leader`). On a mere broker it pulls the metadata (`observer`). Either way it offers
+//! the committed image, and takes requests to the active controller (`ask`).
 
+mod ask;
+mod describe;
 mod error;
 mod feed;
 mod formation;
+mod forming;
 mod leader;
-mod network;
+mod membership;
 mod node;
+mod observer;
+mod peer;
+mod pulse;
 mod raft;
+mod rebuild;
 mod report;
 mod store;
 #[cfg(test)]
 mod tests;
 mod voter;
+mod wait;
 mod watchdog;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use klamm_config::SharedSettings;
-use klamm_metadata::request::{Question, Request};
+use klamm_metadata::request::Question;
 use klamm_metadata::{Image, Revision};
 use klamm_storage::LogDirectory;
 use klamm_types::{HostPort, NodeId};
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
 
+pub use crate::describe::{MemberDescription, QuorumDescription};
 pub use crate::error::{AskError, StartError};
-use crate::formation::{Enrolment, Formation};
-use crate::node::{Node, off_runtime, until};
-use crate::raft::{Seat, VoterId};
-use crate::store::{Folder, Stored};
+use crate::node::Node;
+use crate::peer::{Errand, Greeting, Outcome, Peer};
+pub use crate::peer::{PeerLink, ServeError};
+pub use crate::rebuild::{RebuildError, Rebuilt, rebuild};
 use crate::voter::Voter;
+
+const DESCRIBE_TIME: Duration = Duration::from_secs(5);
+const ERRAND_LINES_MAX: usize = 32;
+/// Room for the largest snapshot.
+const PIECES_BYTES_MAX: usize = 1 << 30;
 
 /// The controller's answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +63,7 @@ pub struct Answered<T> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
+    /// `None` also once this node has given up on the leader.
     pub leader: Option<NodeId>,
     pub is_active_controller: bool,
     /// The voters that are brokers too.
@@ -51,12 +72,22 @@ pub struct Status {
 
 /// A node's handle on the quorum, for use from any runtime.
 #[derive(Clone)]
-pub struct Quorum {
+pub struct Quorum(Arc<Shared>);
+
+struct Shared {
     node: Arc<Node>,
+    /// Set once a controller belongs to a formation.
+    voter: OnceLock<Arc<Voter>>,
+    /// How a controller greets until then.
+    newcomer: parking_lot::Mutex<Option<Greeting>>,
+    heartbeat_line: tokio::sync::Mutex<Option<Peer>>,
+    errand_lines: Semaphore,
+    room_for_pieces: Arc<Semaphore>,
 }
 
 impl Quorum {
-    /// Puts the quorum's tasks and sockets on the current runtime.
+    /// Puts the quorum's tasks and sockets on the current runtime, and returns without waiting for
+    /// other nodes. `controller_address` is this node's controller listener, as advertised.
     pub async fn start(
         settings: SharedSettings,
         directory: Arc<LogDirectory>,
@@ -64,32 +95,52 @@ impl Quorum {
     ) -> Result<Self, StartError> {
         report::register();
         let node = Arc::new(Node::new(settings, directory, controller_address));
-        let shared = node.clone();
-        let (enrolment, stored) = off_runtime(move || open(&shared)).await?;
-        Voter::start(node.clone(), enrolment, stored).await?;
-        Ok(Self { node })
+        let quorum = Self(Arc::new(Shared {
+            node: node.clone(),
+            voter: OnceLock::new(),
+            newcomer: None.into(),
+            heartbeat_line: None.into(),
+            errand_lines: Semaphore::new(ERRAND_LINES_MAX),
+            room_for_pieces: Arc::new(Semaphore::new(PIECES_BYTES_MAX)),
+        }));
+        if node.settings.current().node.roles.controller {
+            quorum.start_controller().await?;
+        } else {
+            node.spawn(observer::follow(node.clone()));
+        }
+        Ok(quorum)
     }
 
-    /// Committed images. Their revisions only grow.
+    /// Committed images. Their revisions only grow. The first may be empty, or an old one from
+    /// this node's disk.
     pub fn images(&self) -> watch::Receiver<Arc<Image>> {
-        self.node.feed.images()
+        self.0.node.feed.images()
     }
 
+    /// Finds or waits for the active controller. It repeats only what is safe to repeat.
     pub async fn ask<Q: Question>(
         &self,
         question: Q,
         deadline: Instant,
     ) -> Result<Answered<Q::Answer>, AskError> {
-        let request: Request = question.into();
-        let desk = timeout_at(deadline, until(&self.node.view, |view| view.desk.clone())).await;
-        let desk = desk.map_err(|_| AskError::NoController)?;
-        let verdict = timeout_at(deadline, desk.submit(request)).await;
-        let Answered { answer, revision } = verdict.unwrap_or(Err(AskError::Unknown))?;
-        Ok(Answered { answer: Q::answer(answer).ok_or(AskError::Unknown)?, revision })
+        match self.send_errand(Errand::Decide(question.into()), deadline).await? {
+            Outcome::Decided(Answered { answer, revision }) => {
+                Ok(Answered { answer: Q::answer(answer).ok_or(AskError::Unknown)?, revision })
+            }
+            Outcome::Described(_) => Err(AskError::Unknown),
+        }
+    }
+
+    /// Asks the leader, and gives up after a few seconds.
+    pub async fn describe(&self) -> Result<QuorumDescription, AskError> {
+        match self.send_errand(Errand::Describe, Instant::now() + DESCRIBE_TIME).await {
+            Ok(Outcome::Described(description)) => Ok(description),
+            _ => Err(AskError::NoController),
+        }
     }
 
     pub fn status(&self) -> Status {
-        let view = self.node.view.borrow();
+        let view = self.0.node.view.borrow();
         Status {
             leader: view.leader.as_ref().map(|leader| leader.node),
             is_active_controller: view.desk.is_some(),
@@ -99,39 +150,23 @@ impl Quorum {
 
     /// Resolves, with the cause, when the node must stop.
     pub async fn failed(&self) -> String {
-        self.node.failed().await
+        self.0.node.failed().await
     }
 
-    /// A lone voter has nobody to hand over to.
-    pub async fn hand_over(&self) {}
+    /// Gives the leadership away, if this node has it and another can take it. Takes a second at
+    /// most, during which the controller listener must still be served.
+    pub async fn hand_over(&self) {
+        if let Some(voter) = self.0.voter.get() {
+            voter.hand_over().await;
+        }
+    }
 
-    /// Ends every task and closes the files.
+    /// Ends every task, and finishes the writes that are under way.
     pub async fn stop(&self) {
-        self.node.stopping.cancel();
-        self.node.tasks.close();
-        self.node.tasks.wait().await;
+        let node = &self.0.node;
+        node.stopping.cancel();
+        node.tasks.close();
+        node.tasks.wait().await;
+        self.0.heartbeat_line.lock().await.take();
     }
-}
-
-fn open(node: &Node) -> Result<(Enrolment, Stored), StartError> {
-    let (folder, identity) = (Folder::of(&node.directory), node.directory.identity());
-    let settings = node.settings.current();
-    let enrolment = match (folder.read_enrolment()?, identity.cluster) {
-        (Some(enrolment), _) => enrolment,
-        (None, Some(cluster)) => {
-            return Err(StartError::LogMissing { cluster, path: folder.path().into() });
-        }
-        (None, None) => {
-            let voter = VoterId { node: node.id, directory: identity.directory };
-            let seat =
-                Seat { address: node.address.clone(), is_broker: settings.node.roles.broker };
-            let enrolment =
-                Enrolment::new(voter, Formation::new(node.cluster(), [(voter, seat)].into()));
-            folder.write_enrolment(&enrolment)?;
-            enrolment
-        }
-    };
-    node.check_cluster(&enrolment.formation.cluster)?;
-    let stored = Stored::open(folder, &enrolment, settings.quorum.snapshot_bytes)?;
-    Ok((enrolment, stored))
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use klamm_config::SharedSettings;
 use klamm_storage::LogDirectory;
 use klamm_types::{ClusterId, HostPort, NodeId};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -14,8 +15,12 @@ use tokio_util::task::TaskTracker;
 
 use crate::StartError;
 use crate::feed::Feed;
+use crate::formation::Lineage;
 use crate::leader::Desk;
+use crate::peer::AddressBook;
 use crate::report;
+use crate::store::Folder;
+use crate::wait::until;
 
 /// One leadership of the quorum.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +48,9 @@ pub struct Node {
     /// This node's controller listener, as advertised.
     pub address: Option<HostPort>,
     pub feed: Arc<Feed>,
+    /// Where the feed's images come from, once that is known.
+    pub lineage: Mutex<Option<Lineage>>,
+    pub book: AddressBook,
     pub view: watch::Sender<View>,
     pub runtime: Handle,
     pub tasks: TaskTracker,
@@ -62,6 +70,8 @@ impl Node {
             directory,
             address,
             feed: Arc::default(),
+            lineage: Mutex::default(),
+            book: AddressBook::default(),
             view: watch::Sender::default(),
             runtime: Handle::current(),
             tasks: TaskTracker::new(),
@@ -104,6 +114,22 @@ impl Node {
         }
     }
 
+    /// An old formation must not go on beside the one that was rebuilt from it.
+    pub fn stop_if_superseded(&self, ours: &Lineage, theirs: &Lineage) {
+        if theirs.supersedes(ours) {
+            self.fail(format!(
+                "the quorum of cluster {} was rebuilt without this node; move {:?} away, and the \
+                 node will rejoin as a new voter at its next start",
+                ours.cluster,
+                Folder::of(&self.directory).path(),
+            ));
+        }
+    }
+
+    pub fn desk(&self) -> Option<Desk> {
+        self.view.borrow().desk.clone()
+    }
+
     pub fn set_leader(&self, leader: Option<Leader>) {
         self.view.send_if_modified(|view| {
             if view.leader == leader {
@@ -134,26 +160,5 @@ impl Node {
 impl Leader {
     pub fn id(&self) -> (NodeId, u64) {
         (self.node, self.term)
-    }
-}
-
-/// Waits until `pick` finds something in the watched value.
-pub async fn until<T, U>(watched: &watch::Sender<T>, mut pick: impl FnMut(&T) -> Option<U>) -> U {
-    let mut values = watched.subscribe();
-    loop {
-        if let Some(found) = pick(&values.borrow_and_update()) {
-            return found;
-        }
-        values.changed().await.expect("the sender is borrowed");
-    }
-}
-
-/// For I/O, and for work that grows with the metadata: the runtime's threads carry heartbeats.
-pub async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and will drop the caller.
-        Err(Err(_)) => std::future::pending().await,
     }
 }

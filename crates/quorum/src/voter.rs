@@ -3,17 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use klamm_types::HostPort;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, SnapshotPolicy};
 use tokio::time::sleep;
 
+use crate::describe::Observers;
 use crate::formation::{Enrolment, Formation};
-use crate::network::Network;
-use crate::node::{Node, off_runtime};
-use crate::raft::{Raft, VoterId};
+use crate::node::Node;
+use crate::peer::{Greeting, Network, Standing, Voters};
+use crate::pulse::Pulse;
+use crate::raft::{Raft, StoredMembership, Vote, VoterId};
 use crate::store::{Cache, LogStore, Machine, Stored};
-use crate::watchdog::{self, Pulse};
-use crate::{StartError, leader};
+use crate::wait::off_runtime;
+use crate::{StartError, leader, membership, watchdog};
 
 /// The cache trails by this much, so that a burst of changes costs it one write.
 const CACHE_DELAY: Duration = Duration::from_secs(1);
@@ -26,6 +29,9 @@ pub struct Voter {
     pub log: LogStore,
     pub machine: Machine,
     pub pulse: Arc<Pulse>,
+    pub observers: parking_lot::Mutex<Observers>,
+    /// Held while the membership changes.
+    pub admitting: tokio::sync::Mutex<()>,
 }
 
 /// The watchdog starts heartbeats and elections, so openraft's own timers are off, and its
@@ -64,18 +70,62 @@ impl Voter {
         let Enrolment { voter: id, formation, .. } = enrolment;
         let (log, machine, cache) = stored.split(node.feed.clone())?;
         let pulse = Arc::new(Pulse::default());
-        let network = Network;
+        *node.lineage.lock() = Some(formation.lineage());
+        let network =
+            Network { node: node.clone(), lineage: formation.lineage(), pulse: pulse.clone() };
         let raft = Raft::new(id, Arc::new(raft_config()), network, log.clone(), machine.clone());
         let raft = raft.await.map_err(|error| StartError::Raft(error.to_string()))?;
-        let voter = Arc::new(Self { node, id, formation, raft, log, machine, pulse });
+        // The metrics are blank until Raft has run once.
+        raft.with_raft_state(|_| ()).await.map_err(|error| StartError::Raft(error.to_string()))?;
+        let (observers, admitting) = Default::default();
+        let voter =
+            Arc::new(Self { node, id, formation, raft, log, machine, pulse, observers, admitting });
 
         let node = &voter.node;
         node.spawn(watchdog::run(voter.clone()));
+        node.spawn(membership::keep(voter.clone()));
         node.spawn(leader::run(voter.clone()));
         node.spawn(voter.clone().take_snapshots());
         node.tasks.spawn(voter.clone().keep_cache(cache));
         node.tasks.spawn(voter.clone().supervise());
         Ok(voter)
+    }
+
+    pub fn vote(&self) -> Vote {
+        self.raft.server_metrics().borrow_watched().vote
+    }
+
+    /// The vote once Raft has dealt with all that it was given. [`Self::vote`] lags by an fsync.
+    pub async fn settled_vote(&self) -> Option<Vote> {
+        self.raft.with_raft_state(|state| *state.vote_ref()).await.ok()
+    }
+
+    /// The latest in the log, committed or not.
+    pub fn membership(&self) -> Arc<StoredMembership> {
+        self.raft.server_metrics().borrow_watched().membership_config.clone()
+    }
+
+    pub fn address_of(&self, member: VoterId) -> Option<HostPort> {
+        let (settings, membership) = (self.node.settings.current(), self.membership());
+        self.node.book.address_of(&settings, member, membership.get_node(&member))
+    }
+
+    pub fn voters(&self) -> Voters {
+        let (membership, mut voters) = (self.membership(), Voters::default());
+        for id in membership.voter_ids() {
+            let seat = membership.get_node(&id).cloned().unwrap_or_default();
+            voters.addresses.extend(seat.address.map(|address| (id.node, address)));
+            voters.brokers.extend(seat.is_broker.then_some(id.node));
+        }
+        voters
+    }
+
+    pub fn greeting(&self) -> Greeting {
+        let leader = self.node.view.borrow().leader.clone();
+        let leads = leader.filter(|leader| leader.node == self.id.node).map(|leader| leader.term);
+        let standing =
+            Standing::Member { formation: self.formation.clone(), leads, voters: self.voters() };
+        Greeting { voter: self.id, standing }
     }
 
     async fn take_snapshots(self: Arc<Self>) {

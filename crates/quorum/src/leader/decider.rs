@@ -12,9 +12,9 @@ use klamm_types::NodeId;
 use tokio::sync::oneshot;
 
 use super::{Event, Verdict};
-use crate::node::off_runtime;
 use crate::raft::Records;
 use crate::voter::Voter;
+use crate::wait::off_runtime;
 use crate::{Answered, AskError, report};
 
 /// A batch takes no further request once it has this many records.

@@ -4,11 +4,11 @@
 //! decides the next. Any doubt about a commit ends the stint, and the next one catches up first.
 
 mod decider;
-mod probe;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use klamm_client::{ClientError, Connection};
 use klamm_controller::{Probe, ProbeResult};
 use klamm_metadata::request::{Reply, Request};
 use klamm_types::NodeId;
@@ -19,15 +19,17 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use self::decider::{Batch, Decider};
-use crate::node::{off_runtime, until};
+use crate::node::View;
 use crate::raft::{LeaderId, Records};
 use crate::voter::Voter;
+use crate::wait::{off_runtime, until};
 use crate::{Answered, AskError, report};
 
 const QUEUE_MAX: usize = 1024;
 /// How long a batch in flight may still take once the leadership is gone. After a handover the
 /// successor commits it within moments.
-const LAST_COMMIT_WAIT: Duration = Duration::from_millis(250);
+pub const LAST_COMMIT_WAIT: Duration = Duration::from_millis(250);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 pub type Verdict = Result<Answered<Reply>, AskError>;
@@ -82,7 +84,7 @@ struct Stint<'a> {
 }
 
 impl Stint<'_> {
-    fn is_current(&self, view: &crate::node::View) -> bool {
+    fn is_current(&self, view: &View) -> bool {
         view.leader
             .as_ref()
             .is_some_and(|leader| leader.id() == (self.voter.id.node, self.leader.term))
@@ -146,7 +148,10 @@ impl Stint<'_> {
         for probe in batch.probes.drain(..) {
             let desk = desk.clone();
             self.voter.node.spawn(async move {
-                let result = probe::knock(&probe.address).await;
+                let result = match Connection::open(&probe.address, PROBE_TIMEOUT).await {
+                    Err(ClientError::Refused) => ProbeResult::Refused,
+                    _ => ProbeResult::Inconclusive,
+                };
                 let _ = desk.0.send(Event::Probed(probe, result)).await;
             });
         }

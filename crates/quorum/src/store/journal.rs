@@ -5,7 +5,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use klamm_records::{Batch, BatchBuilder, batches};
+use klamm_records::{Batch, BatchBuilder, BatchError, batches};
 use klamm_storage::{Access, AppendError, Location, Log, Repair, SegmentLimits, StorageError};
 use klamm_types::{LeaderEpoch, Offset, Timestamp};
 
@@ -118,15 +118,19 @@ impl Journal {
         Ok(entries)
     }
 
+    /// Opening trusts a checkpoint, and damage is better found now than when a follower needs it.
+    pub fn check_from(&self, mut index: u64) -> Result<()> {
+        while let Some(last) = self.read(index..u64::MAX, READ_BYTES)?.pop() {
+            index = last.log_id.index + 1;
+        }
+        Ok(())
+    }
+
     pub fn id_at(&self, index: u64) -> Result<Option<LogId>> {
         Ok(self.read(index..index.saturating_add(1), 1)?.first().map(|entry| entry.log_id))
     }
 
-    fn parse(
-        &self,
-        batch: Result<Batch<'_>, klamm_records::BatchError>,
-        index: u64,
-    ) -> Result<Entry> {
+    fn parse(&self, batch: Result<Batch<'_>, BatchError>, index: u64) -> Result<Entry> {
         let damaged = |problem: String| self.folder.damaged(&format!("entry {index}: {problem}"));
         let parse_value = |value: Option<&[u8]>| {
             let (version, payload) = value

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{Stream, StreamExt};
+use klamm_metadata::Image;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
@@ -12,11 +13,11 @@ use tokio::sync::watch;
 
 use super::Folder;
 use crate::feed::Feed;
-use crate::node::off_runtime;
 use crate::raft::{
     Entry, LogId, PackedImage, ReplayError, Snapshot, SnapshotMeta, StoredMembership, Types,
     size_of_entry,
 };
+use crate::wait::off_runtime;
 
 /// How many entries of a backlog make one new image.
 const ENTRIES_PER_IMAGE: usize = 512;
@@ -25,7 +26,7 @@ const ENTRIES_PER_IMAGE: usize = 512;
 #[derive(Clone, Default)]
 pub struct Applied {
     pub meta: SnapshotMeta,
-    pub image: Arc<klamm_metadata::Image>,
+    pub image: Arc<Image>,
 }
 
 impl Applied {
@@ -98,21 +99,21 @@ impl Machine {
         self.0.applied.borrow().clone()
     }
 
-    fn replay(&self, entries: &[Entry]) -> Result<(), ReplayError> {
-        let mut applied = self.current();
+    fn replay(&self, entries: Vec<Entry>) -> Result<(), ReplayError> {
+        let (mut applied, mut batches) = (self.current(), Vec::new());
         for entry in entries {
-            applied.apply(entry)?;
-            self.note_growth(size_of_entry(entry) as u64);
+            let follows = applied.image.revision();
+            applied.apply(&entry)?;
+            self.note_growth(size_of_entry(&entry) as u64);
+            if let EntryPayload::Normal(records) = entry.payload {
+                batches.push((follows, records));
+            }
         }
-        self.publish(applied);
-        Ok(())
-    }
-
-    fn publish(&self, applied: Applied) {
-        if applied.image.revision() != self.0.feed.image().revision() {
-            self.0.feed.publish(applied.image.clone());
+        if !batches.is_empty() {
+            self.0.feed.advance(applied.image.clone(), batches);
         }
         self.0.applied.send_replace(applied);
+        Ok(())
     }
 
     /// One that was being built while a newer one arrived from the leader is dropped.
@@ -145,7 +146,7 @@ impl RaftStateMachine<Types> for Machine {
             let (entries, responders): (Vec<_>, Vec<_>) =
                 chunk.into_iter().collect::<io::Result<_>>()?;
             let machine = self.clone();
-            off_runtime(move || machine.replay(&entries)).await.map_err(io::Error::other)?;
+            off_runtime(move || machine.replay(entries)).await.map_err(io::Error::other)?;
             responders.into_iter().flatten().for_each(|responder| responder.send(()));
         }
         Ok(())
@@ -164,7 +165,8 @@ impl RaftStateMachine<Types> for Machine {
         off_runtime(move || {
             let applied = Applied::of(&snapshot).map_err(io::Error::other)?;
             machine.store(&snapshot)?;
-            machine.publish(applied);
+            machine.0.feed.publish(applied.image.clone());
+            machine.0.applied.send_replace(applied);
             Ok(())
         })
         .await

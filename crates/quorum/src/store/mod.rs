@@ -27,6 +27,7 @@ pub use self::folder::Folder;
 pub use self::journal::Journal;
 pub use self::log::LogStore;
 pub use self::machine::{Applied, Machine};
+use crate::feed::Feed;
 use crate::formation::Enrolment;
 use crate::raft::{LogId, Vote};
 
@@ -70,6 +71,7 @@ impl Stored {
             }
             journal.append(&[first])?;
         }
+        journal.check_from(purged.next_index())?;
         let last = journal.id_at(journal.end().saturating_sub(1))?.or(purged);
         if vote.is_none() && last.is_some_and(|last| last.leader_id.term > 0) {
             return Err(folder.damaged("the vote is missing"));
@@ -92,7 +94,7 @@ impl Stored {
     }
 
     /// The two halves that openraft drives, and the cache that trails them.
-    pub fn split(self, feed: Arc<crate::feed::Feed>) -> Result<(LogStore, Machine, Cache)> {
+    pub fn split(self, feed: Arc<Feed>) -> Result<(LogStore, Machine, Cache)> {
         let machine = Machine::new(self.folder.clone(), self.applied, self.purged, feed);
         machine.note_growth(self.journal.size());
         let log = LogStore::new(self.folder, self.journal, self.vote, self.purged, self.last)?;

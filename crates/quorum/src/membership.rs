@@ -1,0 +1,193 @@
+//! Keeps every controller's place in the membership right.
+//!
+//! Each controller applies to the leader for as long as the membership differs from what it
+//! should be, and the leader takes one step for each application. So a crash of either, at any
+//! step, is made good by the next application.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{ChangeMembers, LogIdOptionExt};
+use tokio::time::{sleep, timeout};
+
+use crate::peer::{
+    Answer, Application, Call, CallError, Peer, Refusal, greet_all, is_alone, listed_address,
+};
+use crate::raft::{Membership, Seat, VoterId};
+use crate::voter::Voter;
+use crate::wait::{Backoff, Reminder, until};
+
+const STEP_TIME: Duration = Duration::from_secs(5);
+/// How soon a settled node notices that its settings have changed.
+const SETTLED_PAUSE: Duration = Duration::from_secs(5);
+/// An election usually takes less, and then needs no help.
+const LEADERLESS_PAUSE: Duration = Duration::from_millis(200);
+/// A learner this close to the end of the log has caught up.
+const LAG_ENTRIES_MAX: u64 = 64;
+
+pub async fn keep(voter: Arc<Voter>) {
+    let node = &voter.node;
+    let mut reminder = Reminder::after(Duration::from_secs(3));
+    let new_backoff = || Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
+    let mut backoff = new_backoff();
+    loop {
+        // Also at the start, to learn who is where, and whether the quorum was rebuilt meanwhile.
+        let trouble = apply(&voter).await;
+        if is_settled(&voter) {
+            let mut changes = voter.raft.server_metrics();
+            while is_settled(&voter) {
+                let leaderless = until(&node.view, |view| view.leader.is_none().then_some(()));
+                tokio::select! {
+                    () = leaderless => sleep(LEADERLESS_PAUSE).await,
+                    Ok(()) = changes.changed() => {}
+                    () = sleep(SETTLED_PAUSE) => {}
+                }
+            }
+            (reminder, backoff) = (Reminder::after(Duration::from_secs(3)), new_backoff());
+        } else {
+            if let Err(trouble) = trouble {
+                reminder.say(trouble);
+            }
+            backoff.wait().await;
+        }
+    }
+}
+
+fn is_settled(voter: &Voter) -> bool {
+    let has_leader = voter.node.view.borrow().leader.is_some();
+    has_leader && next_step(voter.membership().membership(), &application(voter)).is_none()
+}
+
+fn application(voter: &Voter) -> Application {
+    let (node, settings) = (&voter.node, voter.node.settings.current());
+    let listed = listed_address(node, voter.id);
+    let is_listed = listed.is_some();
+    // An address in the list may be this node's without having answered yet.
+    let seated = voter.membership().get_node(&voter.id).and_then(|seat| seat.address.clone());
+    let seated = seated.filter(|address| settings.quorum.bootstrap_servers.contains(address));
+    let address = listed.or(seated).or_else(|| node.address.clone());
+    let seat = Seat { address, is_broker: settings.node.roles.broker };
+    Application { voter: voter.id, seat, is_listed }
+}
+
+/// The error is a line for the log.
+async fn apply(voter: &Voter) -> Result<(), String> {
+    let (node, lineage) = (&voter.node, voter.formation.lineage());
+    let is_lone_voter = is_alone(node) && voter.membership().nodes().count() == 1;
+    let contacts =
+        node.book.contacts(&node.settings.current()).into_iter().filter(|_| !is_lone_voter);
+    let (mut leader, mut absent) = (None, Vec::new());
+    for (address, greeting) in greet_all(node, contacts).await {
+        match greeting.as_ref().map(|greeting| (greeting.formation(), greeting.leads())) {
+            Ok((Some(theirs), leads)) if theirs.id == lineage.id => {
+                leader = leader.max(leads.map(|term| (term, address)));
+            }
+            Ok((Some(theirs), _)) => {
+                node.stop_if_superseded(&lineage, &theirs.lineage());
+                absent.push(format!("{address} ({})", Refusal::OtherFormation(theirs.lineage())));
+            }
+            Ok((None, _)) => absent.push(format!("{address} (it has no metadata)")),
+            Err(why) => absent.push(format!("{address} ({why})")),
+        }
+    }
+    if is_settled(voter) {
+        return Ok(());
+    }
+    let application = application(voter);
+    let answer = match leader {
+        _ if node.desk().is_some() => {
+            admit(voter, application).await.map(|()| Answer::Done).map_err(CallError::from)
+        }
+        Some((_, address)) => {
+            Peer::new(address).call(&Call::Join { lineage, application }, 2 * STEP_TIME).await
+        }
+        None if absent.is_empty() => return Err("waiting for the quorum to elect a leader".into()),
+        None => return Err(format!("the quorum has no leader; waiting for {}", absent.join(", "))),
+    };
+    answer
+        .map(drop)
+        .map_err(|why| format!("waiting for the quorum's leader to admit this node: {why}"))
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    /// Adds the applicant as a learner, or corrects its seat.
+    Seat,
+    /// Makes these the voters, once the applicant has caught up.
+    Elevate(BTreeSet<VoterId>),
+    /// Removes an earlier self that never became a voter.
+    Drop(VoterId),
+}
+
+fn next_step(
+    membership: &Membership,
+    Application { voter, seat, is_listed }: &Application,
+) -> Option<Step> {
+    if membership.get_node(voter) != Some(seat) {
+        return Some(Step::Seat);
+    }
+    let configs = membership.get_joint_config();
+    let mut voters = configs.last()?.clone();
+    if *is_listed || voters.iter().any(|other| other.node == voter.node) {
+        voters.retain(|other| other.node != voter.node);
+        voters.insert(*voter);
+    }
+    // A joint membership, which a leader's crash can leave behind, differs too.
+    if configs[..] != *std::slice::from_ref(&voters) {
+        return Some(Step::Elevate(voters));
+    }
+    earlier_selves(membership, *voter).next().map(Step::Drop)
+}
+
+fn earlier_selves(membership: &Membership, voter: VoterId) -> impl Iterator<Item = VoterId> {
+    membership.nodes().map(|(&id, _)| id).filter(move |&id| id.node == voter.node && id != voter)
+}
+
+/// On the leader: takes the membership one step towards what the applicant needs.
+pub async fn admit(leader: &Voter, application: Application) -> Result<(), Refusal> {
+    leader.node.desk().ok_or(Refusal::NotController)?;
+    let _turn = leader.admitting.try_lock().map_err(|_| Refusal::NotReady)?;
+    let (stored, applicant) = (leader.membership(), application.voter);
+    let Some(step) = next_step(stored.membership(), &application) else { return Ok(()) };
+    for earlier in earlier_selves(stored.membership(), applicant) {
+        if earlier == leader.id || is_running(leader, earlier).await {
+            return Err(Refusal::DuplicateNode(earlier));
+        }
+    }
+    let change = match &step {
+        Step::Seat => ChangeMembers::SetNodes([(applicant, application.seat)].into()),
+        Step::Elevate(_) if !has_caught_up(leader, applicant) => return Ok(()),
+        Step::Elevate(voters) => ChangeMembers::ReplaceAllVoters(voters.clone()),
+        Step::Drop(earlier) => ChangeMembers::RemoveNodes([*earlier].into()),
+    };
+    let changed = timeout(STEP_TIME, leader.raft.change_membership(change, false)).await;
+    changed.ok().and_then(Result::ok).ok_or(Refusal::NotReady)?;
+    match step {
+        Step::Seat if stored.get_node(&applicant).is_some() => {
+            leader.node.book.forget(applicant);
+            tracing::info!("recorded the new address or roles of {applicant}");
+        }
+        Step::Seat => tracing::info!("{applicant} is catching up with the quorum"),
+        Step::Elevate(voters) => {
+            let voters: Vec<_> = voters.iter().map(VoterId::to_string).collect();
+            tracing::info!("the quorum's voters are now {}", voters.join(", "));
+        }
+        Step::Drop(_) => {}
+    }
+    Ok(())
+}
+
+async fn is_running(leader: &Voter, member: VoterId) -> bool {
+    let Some(address) = leader.address_of(member) else { return false };
+    Peer::new(address).greet().await.is_ok_and(|greeting| greeting.voter == member)
+}
+
+fn has_caught_up(leader: &Voter, member: VoterId) -> bool {
+    let metrics = leader.raft.metrics().borrow_watched().clone();
+    let matched = metrics.replication.and_then(|progress| *progress.get(&member)?);
+    let is_near_the_end =
+        matched.next_index() + LAG_ENTRIES_MAX > metrics.last_log_index.unwrap_or(0);
+    member == leader.id || (matched >= *metrics.membership_config.log_id() && is_near_the_end)
+}

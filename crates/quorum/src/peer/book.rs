@@ -1,0 +1,149 @@
+//! Finding controllers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_all};
+use klamm_config::Settings;
+use klamm_types::{HostPort, NodeId};
+use parking_lot::Mutex;
+
+use super::{CallError, Greeting, Peer, Standing};
+use crate::node::Node;
+use crate::raft::{Seat, VoterId};
+use crate::wait::Backoff;
+
+/// What this node has learnt of addresses. Its settings override all of it.
+#[derive(Default)]
+pub struct AddressBook {
+    /// Who last answered at each of the bootstrap servers.
+    met: Mutex<BTreeMap<HostPort, VoterId>>,
+    /// The membership's addresses, as last heard.
+    members: Mutex<BTreeMap<NodeId, HostPort>>,
+}
+
+impl AddressBook {
+    pub fn address_of(
+        &self,
+        settings: &Settings,
+        voter: VoterId,
+        seat: Option<&Seat>,
+    ) -> Option<HostPort> {
+        configured(settings, voter.node)
+            .or_else(|| self.met_at(settings, voter))
+            .or_else(|| seat?.address.clone())
+    }
+
+    fn met_at(&self, settings: &Settings, voter: VoterId) -> Option<HostPort> {
+        let met = self.met.lock();
+        settings.quorum.bootstrap_servers.iter().find(|&at| met.get(at) == Some(&voter)).cloned()
+    }
+
+    pub fn forget(&self, voter: VoterId) {
+        self.met.lock().retain(|_, met| *met != voter);
+    }
+
+    pub fn set_members(&self, members: BTreeMap<NodeId, HostPort>) {
+        *self.members.lock() = members;
+    }
+
+    /// Everywhere that a controller may be.
+    pub fn contacts(&self, settings: &Settings) -> BTreeSet<HostPort> {
+        let mut voters = self.members.lock().clone();
+        voters.extend(settings.quorum.voters.iter().cloned());
+        voters.into_values().chain(settings.quorum.bootstrap_servers.iter().cloned()).collect()
+    }
+
+    fn note(&self, node: &Node, address: &HostPort, greeting: &Greeting) {
+        if node.settings.current().quorum.bootstrap_servers.contains(address) {
+            self.met.lock().insert(address.clone(), greeting.voter);
+        }
+        if let Standing::Member { formation, voters, .. } = &greeting.standing
+            && node.check_cluster(&formation.cluster).is_ok()
+            && !voters.addresses.is_empty()
+        {
+            self.set_members(voters.addresses.clone());
+        }
+    }
+}
+
+fn configured(settings: &Settings, node: NodeId) -> Option<HostPort> {
+    settings.quorum.voters.iter().find(|(id, _)| *id == node).map(|(_, address)| address.clone())
+}
+
+/// Whether `address` plainly leads to this node's controller listener. Other names for it show
+/// themselves when this node answers its own greeting.
+fn is_own(node: &Node, settings: &Settings, address: &HostPort) -> bool {
+    let is_local = |host: &str| ["localhost", "127.0.0.1", "::1"].contains(&host);
+    let is_everywhere =
+        |host: &str| host.is_empty() || host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+    let network = &settings.network;
+    let bound =
+        network.listeners.iter().filter(|at| network.controller_listeners.contains(&at.listener));
+    bound.map(|at| &at.address).chain(&node.address).any(|HostPort { host, port }| {
+        let is_local_alias =
+            is_local(&address.host) && (host == "localhost" || is_everywhere(host));
+        *port == address.port && (*host == address.host || is_local_alias)
+    })
+}
+
+/// Where this node's settings list it as a voter, as far as it knows.
+pub fn listed_address(node: &Node, voter: VoterId) -> Option<HostPort> {
+    let settings = node.settings.current();
+    let own =
+        || settings.quorum.bootstrap_servers.iter().find(|at| is_own(node, &settings, at)).cloned();
+    configured(&settings, node.id).or_else(own).or_else(|| node.book.met_at(&settings, voter))
+}
+
+/// Whether the settings name no controller but this node.
+pub fn is_alone(node: &Node) -> bool {
+    let settings = node.settings.current();
+    match &settings.quorum.voters[..] {
+        [] => settings.quorum.bootstrap_servers.iter().all(|at| is_own(node, &settings, at)),
+        voters => voters.len() == 1,
+    }
+}
+
+/// Greets all at once. The results are in the order of `addresses`.
+pub async fn greet_all(
+    node: &Node,
+    addresses: impl IntoIterator<Item = HostPort>,
+) -> Vec<(HostPort, Result<Greeting, CallError>)> {
+    let greetings = addresses.into_iter().map(|address| async move {
+        let mut peer = Peer::new(address);
+        let greeting = peer.greet().await;
+        greeting.iter().for_each(|greeting| node.book.note(node, &peer.address, greeting));
+        (peer.address, greeting)
+    });
+    join_all(greetings).await
+}
+
+/// Greets every controller, each at its own pace, until `pick` finds something in an answer.
+pub async fn locate<T>(node: &Node, pick: impl Fn(&Greeting) -> Option<T> + Sync) -> (Peer, T) {
+    loop {
+        let contacts = node.book.contacts(&node.settings.current());
+        let (contacts, pick) = (&contacts, &pick);
+        let watch = |address: &HostPort| {
+            let mut peer = Peer::new(address.clone());
+            let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(100));
+            Box::pin(async move {
+                while node.book.contacts(&node.settings.current()) == *contacts {
+                    if let Ok(greeting) = peer.greet().await {
+                        node.book.note(node, &peer.address, &greeting);
+                        if let Some(found) = pick(&greeting) {
+                            return Some((peer, found));
+                        }
+                    }
+                    backoff.wait().await;
+                }
+                None
+            })
+        };
+        // The settings of a node that needs to look for a controller name at least one.
+        let watchers: Vec<_> = contacts.iter().map(watch).collect();
+        if let Some(found) = select_all(watchers).await.0 {
+            return found;
+        }
+    }
+}

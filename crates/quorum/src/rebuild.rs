@@ -1,0 +1,125 @@
+//! Makes one surviving voter a quorum of one, after the majority is lost for good.
+//!
+//! The lost voters may have committed decisions that the survivor never saw, and brokers may have
+//! acted on them. So every counter that those could have used up jumps far ahead.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use klamm_config::Settings;
+use klamm_metadata::{Broker, BrokerState, Image, PartitionState, Record, Revision};
+use klamm_storage::{LogDirectory, StorageError};
+use klamm_types::{ClusterId, LeaderEpoch, NodeId, PartitionEpoch, ProducerId};
+use openraft::LogIdOptionExt;
+
+use crate::formation::Enrolment;
+use crate::raft::{
+    LeaderId, LogId, Membership, ReplayError, Seat, SnapshotMeta, StoredMembership, Vote,
+};
+use crate::store::{Applied, Folder, Stored};
+
+const REVISION_GAP: u64 = 1 << 40;
+const PRODUCER_ID_GAP: i64 = 1 << 40;
+const LEADER_EPOCH_GAP: i32 = 100_000;
+const PARTITION_EPOCH_GAP: i32 = 1_000_000;
+/// Clients of DescribeQuorum expect a term that grows.
+const TERM_GAP: u64 = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rebuilt {
+    pub cluster: ClusterId,
+    /// The nodes that are voters no more.
+    pub dropped_voters: Vec<NodeId>,
+    pub topics: usize,
+    pub partitions: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RebuildError {
+    #[error("{0:?} holds no metadata to rebuild from; run this on a surviving controller")]
+    NoMetadata(PathBuf),
+    #[error("this node is no controller; add controller to process.roles")]
+    NotAController,
+    #[error("cannot rebuild the quorum: {0}")]
+    Storage(#[from] StorageError),
+}
+
+/// Blocks, and needs the node to be stopped. If it is interrupted, the node refuses to start until
+/// it has been run again.
+pub fn rebuild(directory: &LogDirectory, settings: &Settings) -> Result<Rebuilt, RebuildError> {
+    let folder = Folder::of(directory);
+    let nothing = || RebuildError::NoMetadata(folder.path().into());
+    let old = folder.read_enrolment()?.ok_or_else(nothing)?;
+    if !settings.node.roles.controller {
+        return Err(RebuildError::NotAController);
+    }
+    let Stored { vote, journal, last, mut applied, .. } =
+        Stored::open(folder.clone(), &old, settings.quorum.snapshot_bytes)?;
+    // Any entry may have been committed without this voter learning of it.
+    for entry in journal.read(applied.meta.last_log_id.next_index()..u64::MAX, usize::MAX)? {
+        applied.apply(&entry).map_err(|why| folder.unreadable(why))?;
+    }
+    let cluster = applied.image.cluster().ok_or_else(nothing)?.id.clone();
+    let image = leap(&applied.image).map_err(|why| folder.unreadable(why))?;
+
+    let (voter, members) = (old.voter, &applied.meta.last_membership);
+    let address = members.get_node(&voter).and_then(|seat| seat.address.clone());
+    let formation =
+        old.formation.rebuilt(voter, Seat { address, is_broker: settings.node.roles.broker });
+    let dropped: BTreeSet<_> =
+        members.voter_ids().map(|id| id.node).filter(|&id| id != voter.node).collect();
+    let rebuilt = Rebuilt {
+        cluster,
+        dropped_voters: dropped.into_iter().collect(),
+        topics: image.topics().count(),
+        partitions: image.partitions().count(),
+    };
+
+    let term = vote.map_or(0, |vote| vote.leader_id.term).saturating_add(TERM_GAP);
+    let leader_id = LeaderId { term, node_id: voter };
+    let last_log_id = Some(LogId::new(leader_id, last.next_index()));
+    let last_membership =
+        StoredMembership::new(last_log_id, Membership::from(formation.founders.clone()));
+    let state =
+        Applied { meta: SnapshotMeta { last_log_id, last_membership }, image: Arc::new(image) };
+
+    // The snapshot ends after the log, which the next start therefore drops.
+    folder.write_enrolment(&Enrolment { is_being_rebuilt: true, ..old })?;
+    folder.write_vote(&Vote { leader_id, committed: false })?;
+    folder.write_snapshot(&state.snapshot())?;
+    folder.write_enrolment(&Enrolment::new(voter, formation))?;
+    Ok(rebuilt)
+}
+
+/// Fences all brokers in one step, which leaves every in-sync replica eligible to lead. Fenced one
+/// by one, a survivor that went first would have lost its standing to the dead.
+///
+/// Broker epochs stay, because a clean stop is recognised by its epoch. The new leader epochs void
+/// whatever a leader remembers of a follower's.
+fn leap(image: &Image) -> Result<Image, ReplayError> {
+    let next_producer_id = ProducerId(image.next_producer_id().0.saturating_add(PRODUCER_ID_GAP));
+    let records = image.records().into_iter().map(|record| match record {
+        Record::Broker(broker) => Record::Broker(Arc::new(Broker {
+            state: BrokerState::Fenced,
+            ..Broker::clone(&broker)
+        })),
+        Record::Partition(id, state) => Record::Partition(id, Arc::new(leaderless(&state))),
+        other => other,
+    });
+    let revision = Revision(image.revision().0.saturating_add(REVISION_GAP));
+    Ok(Image::restore(revision, records.chain([Record::NextProducerId(next_producer_id)]))?)
+}
+
+fn leaderless(state: &PartitionState) -> PartitionState {
+    let is_complete =
+        |replica: &NodeId| state.isr.contains(replica) || state.eligible.contains(replica);
+    PartitionState {
+        leader: None,
+        leader_epoch: LeaderEpoch(state.leader_epoch.0.saturating_add(LEADER_EPOCH_GAP)),
+        epoch: PartitionEpoch(state.epoch.0.saturating_add(PARTITION_EPOCH_GAP)),
+        isr: Vec::new(),
+        eligible: state.assignment.candidates().filter(is_complete).collect(),
+        ..state.clone()
+    }
+}

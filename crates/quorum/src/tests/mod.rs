@@ -1,0 +1,8 @@
+//! Whole quorums on loopback.
+
+mod cluster;
+mod failover;
+mod forming;
+mod lone;
+mod recovery;
+mod replication;
