@@ -34,7 +34,7 @@ def test_kill_during_writes_and_commits(own_cluster, own_admin, topic):
 
     with (
         Writer(own_cluster.bootstrap, topic, partitions=3) as writer,
-        Committer(own_cluster.bootstrap, topic) as committer,
+        Committer(own_cluster, topic) as committer,
     ):
         for _ in range(3):
             wait_for_more(committer, 20)

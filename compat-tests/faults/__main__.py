@@ -1,6 +1,7 @@
 """One run: the faults of a seed, and then the verdict on its history."""
 
 import argparse
+import faulthandler
 import os
 import secrets
 import shutil
@@ -120,6 +121,7 @@ def main() -> int:
     # librdkafka reports every lost connection there.
     with (directory / "librdkafka.log").open("w") as log:
         os.dup2(log.fileno(), sys.stderr.fileno())
+    faulthandler.enable(sys.stdout)
     try:
         passed = judge(record_history(args.seed, args.faults, directory))
     except Exception:

@@ -5,6 +5,7 @@ route to anywhere else, and leaves nothing behind however it ends.
 """
 
 import os
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -38,9 +39,10 @@ def enter_namespaces() -> None:
             "The fault test needs Linux, with unshare, ip, nft and the right to make user and"
             f" network namespaces. See docs/testing.md.\n{error}"
         )
-    os.execvpe(
-        _UNSHARE[0], [*_UNSHARE, sys.executable, *sys.orig_argv[1:]], os.environ | {_INSIDE: "1"}
-    )
+    # Neither unshare nor a namespace's first process heeds SIGTERM. So this process stays to take
+    # it, and its end kills them.
+    again = ["setpriv", "--pdeathsig=KILL", *_UNSHARE, sys.executable, *sys.orig_argv[1:]]
+    sys.exit(subprocess.run(again, env=os.environ | {_INSIDE: "1"}).returncode)
 
 
 def make_hosts(number: int) -> list[Host]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import takewhile
-from typing import Self
+from typing import Any, Self
 
 from support.admin import Admin
 from support.brokers import Settings
@@ -46,7 +46,7 @@ class Traffic:
             Reader("of-followers", bootstrap, topic, partitions, in_a_rack),
             self._member,
         ]
-        self._committer = Committer(bootstrap, topic, pause_seconds=0.1)
+        self._committer = Committer(cluster, topic, pause_seconds=0.1)
 
     def __enter__(self) -> Self:
         with ExitStack() as clients:
@@ -57,8 +57,8 @@ class Traffic:
             self._clients = clients.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._clients.close()
+    def __exit__(self, *error: Any) -> None:
+        self._clients.__exit__(*error)
 
     def wait_for_takeover(self) -> None:
         """Until every partition has acknowledged a new record, to either producer."""

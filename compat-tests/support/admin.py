@@ -114,13 +114,6 @@ class Admin:
             wait_until(f"{topic} is read up to {ends}", complete, interval=0)
         return by_partition(read)
 
-    def commit(self, group: str, topic: str, partition: int, offset: int) -> None:
-        """Commits for a group without members."""
-        request = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, partition, offset)])
-        reply = self._client.alter_consumer_group_offsets([request])[group].result()
-        if error := reply.topic_partitions[0].error:
-            raise KafkaException(error)
-
     def committed(self, group: str) -> dict[tuple[str, int], int]:
         """The group's offsets, by topic and partition."""
         request = ConsumerGroupTopicPartitions(group)

@@ -2,15 +2,17 @@
 
 import json
 from functools import partial
-from itertools import count
+from itertools import cycle
 from threading import Event
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from .admin import QUICK_RECONNECT, Admin
+from . import probes
+from .admin import QUICK_RECONNECT
 from .background import Background
 from .brokers import Settings
+from .cluster import Cluster
 from .waiting import PATIENCE_SECONDS
 
 
@@ -79,12 +81,15 @@ class Writer(Background):
 
 
 class Committer(Background):
-    """Commits offsets, each for a new group, so that no later commit can hide a lost one."""
+    """Commits offsets, each for a new group, so that no later commit can hide a lost one.
 
-    def __init__(self, bootstrap: str, topic: str, pause_seconds: float = 0) -> None:
-        self._pause_seconds = pause_seconds
-        self._bootstrap = bootstrap
+    It does without librdkafka's admin client, which can abort the process when a coordinator fails.
+    """
+
+    def __init__(self, cluster: Cluster, topic: str, pause_seconds: float = 0) -> None:
+        self._cluster = cluster
         self._topic = topic
+        self._pause_seconds = pause_seconds
         # Each group's offset in partition 0.
         self.acknowledged: dict[str, int] = {}
 
@@ -93,15 +98,15 @@ class Committer(Background):
         return len(self.acknowledged)
 
     def work(self, stopping: Event) -> None:
-        offsets = count()
-        with Admin(self._bootstrap) as admin:
-            while not stopping.wait(self._pause_seconds):
-                offset = next(offsets)
-                group = f"committer-{offset}"
-                try:
-                    admin.commit(group, self._topic, 0, offset)
-                except KafkaException:
-                    # The broker is down or loading, and has promised nothing.
-                    stopping.wait(0.02)
-                else:
-                    self.acknowledged[group] = offset
+        for offset, node in enumerate(cycle(self._cluster.nodes)):
+            if stopping.wait(self._pause_seconds):
+                return
+            group = f"committer-{offset}"
+            coordinator = probes.coordinator(node, group)
+            if coordinator is not None and probes.commit(
+                self._cluster.node(coordinator), group, self._topic, 0, offset
+            ):
+                self.acknowledged[group] = offset
+            else:
+                # The broker is down or loading, and has promised nothing.
+                stopping.wait(0.02)

@@ -11,13 +11,20 @@ from kafka.protocol.admin import (
     ElectLeadersRequest,
     ElectLeadersResponse,
 )
-from kafka.protocol.metadata import MetadataRequest, MetadataResponse
+from kafka.protocol.consumer import OffsetCommitRequest, OffsetCommitResponse
+from kafka.protocol.metadata import (
+    FindCoordinatorRequest,
+    FindCoordinatorResponse,
+    MetadataRequest,
+    MetadataResponse,
+)
 
 from .cluster import Node
 
 _TIMEOUT_SECONDS = 2
 _SIZE = struct.Struct(">i")
 _PREFERRED_ELECTION = 0
+_GROUP_KEY = 0
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,26 @@ def elect_preferred_leaders(node: Node) -> None:
         timeout_ms=_TIMEOUT_SECONDS * 1000,
     )
     _exchange(node, request, ElectLeadersResponse, version=2)
+
+
+def coordinator(node: Node, group: str) -> int | None:
+    """The id of the group's coordinator, if the node knows of one."""
+    request = FindCoordinatorRequest(key=group, key_type=_GROUP_KEY)
+    reply = _exchange(node, request, FindCoordinatorResponse, version=2)
+    return None if reply is None or reply.error_code else int(reply.node_id)
+
+
+def commit(node: Node, group: str, topic: str, partition: int, offset: int) -> bool:
+    """Commits for a group without members, and tells whether that was acknowledged."""
+    of_topic = OffsetCommitRequest.OffsetCommitRequestTopic
+    position = of_topic.OffsetCommitRequestPartition(
+        partition_index=partition, committed_offset=offset
+    )
+    request = OffsetCommitRequest(
+        group_id=group, topics=[of_topic(name=topic, partitions=[position])]
+    )
+    reply = _exchange(node, request, OffsetCommitResponse, version=7)
+    return reply is not None and not reply.topics[0].partitions[0].error_code
 
 
 def _known_id(directory_id: Any) -> bytes | None:
