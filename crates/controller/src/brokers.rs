@@ -63,7 +63,12 @@ impl Controller {
         let broker = current(draft.image(), heartbeat.broker)?;
         let id = broker.id();
         self.liveness.heard(id, heartbeat.applied, cx.now);
+        if heartbeat.wish == Wish::Stop {
+            self.stopped.insert(id, broker.epoch);
+        }
         let state = match (heartbeat.wish, broker.state) {
+            // An earlier heartbeat may arrive after the last.
+            _ if self.stopped.get(&id) == Some(&broker.epoch) => BrokerState::Fenced,
             (Wish::Serve, _) => BrokerState::Active,
             (Wish::Yield, BrokerState::Active | BrokerState::Yielding) => BrokerState::Yielding,
             (Wish::Yield, BrokerState::Fenced) | (Wish::Stop, _) => BrokerState::Fenced,

@@ -104,18 +104,22 @@ impl Elections {
                 .entry(id.topic)
                 .or_insert_with(|| cx.settings.log_settings(&topic.settings).unclean_election);
 
-            // Any other replica may hold a deposed leader's records, under a higher epoch than
-            // the committed ones have.
-            let contenders: Vec<NodeId> = if unclean {
-                live_replicas(&image, &state).collect()
-            } else if state.eligible.is_empty() {
-                state.last_eligible.clone()
-            } else {
-                continue;
+            let longest_of_all = |contenders: &[NodeId]| {
+                let has_reported = |&replica: &NodeId| self.report(&image, id, replica).is_some();
+                let contenders = contenders.iter().all(has_reported).then_some(contenders)?;
+                self.longest(&image, id, contenders.iter().copied())
             };
-            let has_reported = |&replica: &NodeId| self.report(&image, id, replica).is_some();
-            if contenders.iter().all(has_reported) {
-                self.restart_from_longest(draft, id, &state, contenders.into_iter());
+            let are_back = state.last_eligible.iter().all(|&replica| image.is_active(replica));
+            if state.eligible.is_empty() && are_back {
+                // Any other replica may hold a deposed leader's records, under a higher epoch
+                // than the committed ones have.
+                if let Some(leader) = longest_of_all(&state.last_eligible) {
+                    elect(draft, id, &state, leader);
+                }
+            } else if unclean
+                && let Some(leader) = longest_of_all(&Vec::from_iter(live_replicas(&image, &state)))
+            {
+                elect_uncleanly(draft, id, &state, leader);
             }
         }
         Ok(())
@@ -141,27 +145,26 @@ impl Elections {
                 Ok(())
             }
             Election::Unclean if state.leader.is_some() => Err(not_needed()),
-            Election::Unclean => self
-                .restart_from_longest(draft, id, state, live_replicas(&image, state))
-                .ok_or(Reason::NoEligibleLeader.because("No replica of the partition is alive.")),
+            Election::Unclean => {
+                let leader = (self.longest(&image, id, live_replicas(&image, state))).ok_or(
+                    Reason::NoEligibleLeader.because("No replica of the partition is alive."),
+                )?;
+                elect_uncleanly(draft, id, state, leader);
+                Ok(())
+            }
         }
     }
 
     /// Goes by the last leader epoch, then the end offset, then the order of `contenders`.
-    fn restart_from_longest(
+    fn longest(
         &self,
-        draft: &mut Draft,
+        image: &Image,
         id: PartitionId,
-        state: &Arc<PartitionState>,
         contenders: impl Iterator<Item = NodeId>,
-    ) -> Option<()> {
-        let leader = contenders.min_by_key(|&replica| {
-            Reverse(self.report(draft.image(), id, replica).map(|log| (log.last_epoch, log.end)))
-        })?;
-        let mut change = Change::of(id, state);
-        change.restart_from(leader);
-        change.emit(draft);
-        Some(())
+    ) -> Option<NodeId> {
+        contenders.min_by_key(|&replica| {
+            Reverse(self.report(image, id, replica).map(|log| (log.last_epoch, log.end)))
+        })
     }
 
     /// The replica's report, if it is alive and its log cannot have changed since.
@@ -184,5 +187,16 @@ fn available_preferred(image: &Image, state: &PartitionState) -> Option<NodeId> 
 fn elect(draft: &mut Draft, id: PartitionId, state: &Arc<PartitionState>, leader: NodeId) {
     let mut change = Change::of(id, state);
     change.elect(leader);
+    change.emit(draft);
+}
+
+fn elect_uncleanly(
+    draft: &mut Draft,
+    id: PartitionId,
+    state: &Arc<PartitionState>,
+    leader: NodeId,
+) {
+    let mut change = Change::of(id, state);
+    change.restart_from(leader);
     change.emit(draft);
 }

@@ -37,6 +37,10 @@ fn decide(
             (state.isr.contains(&replica) || proposal.add.iter().any(|added| added.id == replica))
                 && !proposal.remove.contains(&replica)
         });
+        // It resigns because it cannot use its log, so it must not be the one to take over.
+        if proposal.remove.contains(&leader) {
+            change.distrust(leader);
+        }
         change.review(image);
     }
     change.emit(draft);

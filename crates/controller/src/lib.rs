@@ -14,14 +14,14 @@ mod placement;
 mod tests;
 mod topics;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use fastrand::Rng;
 use klamm_config::Settings;
 use klamm_metadata::request::{Reply, Request};
 use klamm_metadata::{Cluster, FeatureLevel, Image, Record};
-use klamm_types::{ClusterId, NodeId, ProducerId};
+use klamm_types::{BrokerEpoch, ClusterId, NodeId, ProducerId};
 
 use crate::elections::Elections;
 use crate::liveness::Liveness;
@@ -73,7 +73,9 @@ pub struct Context<'a> {
 pub struct Controller {
     liveness: Liveness,
     elections: Elections,
-    /// When this controller saw the cluster's first broker register.
+    /// The registration under which each broker last asked to stop.
+    stopped: BTreeMap<NodeId, BrokerEpoch>,
+    /// When the cluster's first broker registered, if that may have been a moment ago.
     first_registration: Option<Instant>,
     random: Rng,
 }
@@ -87,10 +89,12 @@ impl Controller {
             draft.emit(Record::Cluster(Cluster { id: cluster.clone(), feature_level }));
         }
         partition::apply_min_isr_settings(draft, cx.settings);
+        let may_be_forming = draft.image().topics().next().is_none();
         Self {
             liveness: Liveness::new(draft.image(), cx.now),
             elections: Elections::new(cx.now),
-            first_registration: None,
+            stopped: BTreeMap::new(),
+            first_registration: may_be_forming.then_some(cx.now),
             random: Rng::with_seed(seed),
         }
     }

@@ -53,13 +53,14 @@ impl Change {
         }
     }
 
-    /// The replica must be in sync or eligible.
+    /// The replica must hold every committed record. The others keep their standing until the ISR
+    /// is large enough, since the new leader may yet lose its copy.
     pub fn elect(&mut self, leader: NodeId) {
         self.set_isr(|state, replica| replica == leader || state.isr.contains(&replica));
         self.state.leader = Some(leader);
     }
 
-    /// Declares this replica's log to be the truth. The others will cut theirs to match.
+    /// Declares this replica's log to be the truth, whatever it lacks. The others will cut theirs.
     pub fn restart_from(&mut self, leader: NodeId) {
         let state = &mut self.state;
         (state.leader, state.isr) = (Some(leader), vec![leader]);
@@ -87,17 +88,14 @@ impl Change {
             && is_active(&only)
         {
             // There is no other log to compare with.
-            self.restart_from(only);
+            self.elect(only);
         }
     }
 
-    /// Whether anything changed.
-    pub fn emit_if_changed(self, draft: &mut Draft) -> bool {
-        let changed = self.state != *self.before;
-        if changed {
+    pub fn emit_if_changed(self, draft: &mut Draft) {
+        if self.state != *self.before {
             self.emit(draft);
         }
-        changed
     }
 
     pub fn emit(mut self, draft: &mut Draft) {

@@ -59,13 +59,18 @@ impl<'a> Placer<'a> {
             let best = free.iter().enumerate().min_by_key(|(_, host)| {
                 let Host { in_topic, in_cluster, .. } = host;
                 let in_rack = chosen.iter().filter(|c| c.rack.is_some() && c.rack == host.rack);
+                let [topic_leads, topic_holds, leads, holds, in_rack] = [
+                    in_topic.preferred_leaders,
+                    in_topic.replicas,
+                    in_cluster.preferred_leaders,
+                    in_cluster.replicas,
+                    in_rack.count(),
+                ]
+                .map(usize::cast_signed);
                 match taken {
-                    0 => (
-                        in_topic.preferred_leaders,
-                        in_cluster.preferred_leaders,
-                        in_topic.replicas,
-                    ),
-                    _ => (in_rack.count(), in_topic.replicas, in_cluster.replicas),
+                    0 => [0, topic_leads, topic_holds, leads, holds],
+                    // One that leads less is about to get a replica as a leader.
+                    _ => [in_rack, topic_holds, -topic_leads, holds, -leads],
                 }
             });
             let (best, _) = best.expect("the caller counted the brokers");

@@ -106,8 +106,8 @@ impl Controller {
         let is_young = self.first_registration.is_some_and(|at| cx.now - at < WAIT_FOR_BROKERS);
         let expects_more =
             cx.broker_voters.is_empty() && (replicas as usize) < DEFAULT_REPLICAS_MAX;
-        let is_starting = |&voter: &NodeId| image.is_fenced(voter);
-        if is_young && (expects_more || cx.broker_voters.iter().any(is_starting)) {
+        let ready = image.brokers().filter(|broker| broker.is_active()).count();
+        if is_young && (expects_more || ready < replicas as usize) {
             return Err(Reason::NotYet.because("The cluster is waiting for its first brokers."));
         }
         Ok(replicas)
