@@ -153,7 +153,7 @@ impl Image {
             Record::Broker(broker) => drop(self.brokers.insert(broker.id(), broker.clone())),
             Record::Topic { id, name, settings } => {
                 let partitions = match (self.topic(*id), self.topic_colliding_with(name)) {
-                    (None, None) => OrdMap::new(),
+                    (None, None) if !self.deleted.contains_key(id) => OrdMap::new(),
                     (Some(topic), _) if topic.name == *name => topic.partitions.clone(),
                     _ => return Err("the topic's name or id is taken"),
                 };

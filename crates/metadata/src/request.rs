@@ -150,7 +150,7 @@ pub struct IsrProposal {
     pub partition_epoch: PartitionEpoch,
     /// Each with the registration under which it caught up.
     pub add: Vec<BrokerRef>,
-    /// A leader that names itself resigns.
+    /// A leader that names itself resigns, and no longer vouches for its log.
     pub remove: Vec<NodeId>,
 }
 

@@ -74,7 +74,7 @@ pub struct PartitionState {
     pub min_isr: usize,
     /// Those that left the ISR as it fell below `min_isr`, and so have missed no commit.
     pub eligible: Vec<NodeId>,
-    /// Those that would be in sync or eligible, had they not stopped uncleanly.
+    /// Those that would be in sync or eligible, had they not stopped uncleanly or resigned.
     pub last_eligible: Vec<NodeId>,
 }
 
