@@ -157,7 +157,8 @@ impl Leadership {
 
 /// What a leader that cannot use its log asks for, if another replica can take over.
 pub(crate) fn resignation(state: &PartitionState, node: NodeId) -> Option<IsrProposal> {
-    (state.leader == Some(node) && state.isr.len() > 1).then(|| proposal(state, vec![], vec![node]))
+    let has_successor = state.isr.len() > 1 || !state.eligible.is_empty();
+    (state.leader == Some(node) && has_successor).then(|| proposal(state, vec![], vec![node]))
 }
 
 fn proposal(state: &PartitionState, add: Vec<BrokerRef>, remove: Vec<NodeId>) -> IsrProposal {
