@@ -1,0 +1,312 @@
+//! A replica with the requests that wait on it, its own fetch, and its disk jobs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use klamm_metadata::request::{AlterIsr, BrokerRef, Request};
+use klamm_metadata::{Image, PartitionState};
+use klamm_records::Batch;
+use klamm_replication::{Appended, ReadError, Reader, Replica, Served};
+use klamm_storage::{Access, Checkpoint, Chores, Copied, Flush, StorageError};
+use klamm_types::{Offset, PartitionEpoch, PartitionId};
+
+use super::Exit;
+use crate::message::{Address, Fetch, Fetched, Message, Opaque, Produce, Ticket};
+use crate::world::{Milestone, World, ms, pick};
+
+const FETCH_WAIT: Duration = ms(200);
+const FETCH_TIMEOUT: Duration = ms(600);
+const FETCH_BACKOFF: Duration = ms(50);
+
+/// What a partition has of its process.
+pub struct Host {
+    pub address: Address,
+    pub broker: BrokerRef,
+    pub image: Arc<Image>,
+}
+
+impl Host {
+    pub fn ask(&self, request: impl Into<Request>, world: &mut World) {
+        world.send(self.address, Address::Controller, Message::Ask(request.into()));
+    }
+
+    fn wait_for_disk(&self, step: Message, world: &mut World) {
+        world.remind_within(world.plan.disk_latency, self.address, step);
+    }
+}
+
+/// Anything may happen before a job runs, and again before the replica hears that it has.
+enum Job<T> {
+    Begun(T),
+    Ran(T),
+}
+
+struct ParkedFetch {
+    from: Address,
+    fetch: Fetch,
+    deadline: Duration,
+}
+
+pub struct Hosted {
+    id: PartitionId,
+    pub replica: Replica,
+    writers: Vec<(Address, Ticket, Appended)>,
+    parked: Vec<ParkedFetch>,
+    /// The partition's epoch, end and high watermark when the parked fetches last looked.
+    seen: Option<(PartitionEpoch, Offset, Offset)>,
+    /// What the last proposal that was sent is based on.
+    proposed: Option<PartitionEpoch>,
+    last_fetch: Ticket,
+    next_fetch_at: Duration,
+    flush: Option<Job<Flush>>,
+    checkpoint: Option<Job<Checkpoint>>,
+}
+
+impl Hosted {
+    pub fn new(id: PartitionId, replica: Replica) -> Self {
+        Self {
+            id,
+            replica,
+            writers: Vec::new(),
+            parked: Vec::new(),
+            seen: None,
+            proposed: None,
+            last_fetch: 0,
+            next_fetch_at: Duration::ZERO,
+            flush: None,
+            checkpoint: None,
+        }
+    }
+
+    pub fn apply(&mut self, state: Arc<PartitionState>, host: &Host, world: &World) {
+        if state.leader_epoch != self.replica.state().leader_epoch {
+            self.next_fetch_at = world.time;
+        }
+        self.replica.apply(state, world.now().instant);
+        self.review_isr(host, world);
+    }
+
+    pub fn review_isr(&mut self, host: &Host, world: &World) {
+        self.replica.review_isr(&host.image, world.plan.lag_max, world.now().instant);
+    }
+
+    pub fn tick(&mut self, host: &Host, world: &mut World) -> Result<(), Exit> {
+        if world.random.bool() {
+            self.review_isr(host, world);
+        }
+        if world.one_in(30) {
+            self.begin_checkpoint(host, world)?;
+        }
+        (self.proposed, self.seen) = (None, None);
+        self.settle(host, world)
+    }
+
+    /// Does all that a change to the replica has made due.
+    pub fn settle(&mut self, host: &Host, world: &mut World) -> Result<(), Exit> {
+        while self.seen.replace(self.marks()) != self.seen {
+            for parked in std::mem::take(&mut self.parked) {
+                self.serve(parked, host, world)?;
+            }
+        }
+        self.writers.retain(|(writer, ticket, appended)| {
+            let verdict = self.replica.may_acknowledge(appended);
+            if verdict != Ok(false) {
+                let answer = Message::Produced(*ticket, verdict.map(|_| appended.base));
+                world.send(host.address, *writer, answer);
+            }
+            verdict == Ok(false)
+        });
+        if let Some(proposal) = self.replica.isr_proposal()
+            && self.proposed.replace(proposal.partition_epoch) != self.proposed
+        {
+            let proposals = vec![(self.id, proposal.clone())];
+            host.ask(AlterIsr { leader: host.broker, proposals }, world);
+        }
+        if self.replica.wants_flush() && self.flush.is_none() {
+            self.flush = Some(Job::Begun(self.replica.log().begin_flush()?));
+            host.wait_for_disk(Message::FlushStep(self.id), world);
+        }
+        match self.replica.log().chores() {
+            Chores::Checkpoint => self.begin_checkpoint(host, world)?,
+            Chores::SpillIndexes if self.checkpoint.is_none() => {
+                self.replica.log().spill_indexes()()?
+            }
+            Chores::SpillIndexes | Chores::None => {}
+        }
+        self.follow(host, world);
+        Ok(())
+    }
+
+    fn marks(&self) -> (PartitionEpoch, Offset, Offset) {
+        (self.replica.state().epoch, self.replica.log().end(), self.replica.high_watermark())
+    }
+
+    pub fn produce(
+        &mut self,
+        from: Address,
+        produce: &Produce,
+        host: &Host,
+        world: &mut World,
+    ) -> Result<(), Exit> {
+        let (batch, end) = (Batch::parse(&produce.batch.0).unwrap(), self.replica.log().end());
+        match self.replica.append(&batch, produce.acks, None, world.now(), Access::Blocking)? {
+            Ok(appended) => {
+                if appended.end <= end {
+                    world.reach(Milestone::RetryRecognised);
+                }
+                self.writers.push((from, produce.ticket, appended));
+            }
+            Err(error) => {
+                world.send(host.address, from, Message::Produced(produce.ticket, Err(error)))
+            }
+        }
+        Ok(())
+    }
+
+    pub fn fetch(
+        &mut self,
+        from: Address,
+        fetch: Fetch,
+        host: &Host,
+        world: &mut World,
+    ) -> Result<(), Exit> {
+        self.serve(ParkedFetch { from, fetch, deadline: world.time + FETCH_WAIT }, host, world)
+    }
+
+    fn serve(&mut self, request: ParkedFetch, host: &Host, world: &mut World) -> Result<(), Exit> {
+        let ParkedFetch { from, fetch, deadline } = request;
+        let reader = match fetch.follower {
+            Some((broker, _)) => Reader::Follower { broker, lag_max: world.plan.lag_max },
+            None => Reader::Consumer { accepts_follower: true, rack: None },
+        };
+        let served = self.replica.serve(fetch.position, reader, &host.image, world.now().instant);
+        let high_watermark = self.replica.high_watermark();
+        let has_news = fetch.follower.is_some_and(|(_, known)| known < high_watermark);
+        let answer = match served {
+            Ok(Served::Records(None)) if !has_news && world.time < deadline => {
+                self.parked.push(request);
+                return Ok(());
+            }
+            Ok(Served::Records(read)) => {
+                if read.is_some() && self.replica.leader_epoch().is_none() {
+                    world.reach(Milestone::FollowerRead);
+                }
+                let batches = read.map_or(Ok(Vec::new()), |read| read.bytes(fetch.bytes_max))?;
+                Ok(Fetched::Records { batches: Opaque(batches), high_watermark })
+            }
+            Ok(Served::Diverged(ours)) => Ok(Fetched::Diverged(ours)),
+            Ok(Served::Redirect(_)) => unreachable!("the reader named no rack"),
+            Err(error) => Err(error),
+        };
+        world.send(host.address, from, Message::Fetched(fetch, answer));
+        Ok(())
+    }
+
+    fn follow(&mut self, host: &Host, world: &mut World) {
+        let source = self.replica.state().leader.zip(self.replica.fetch_position());
+        let Some((leader, position)) = source.filter(|_| world.time >= self.next_fetch_at) else {
+            return;
+        };
+        let is_throttled = world.network.is_stormy && world.random.bool();
+        let bytes_max = if is_throttled { pick(&mut world.random, &[1, 500]) } else { 1 << 20 };
+        self.last_fetch += 1;
+        self.next_fetch_at = world.time + FETCH_TIMEOUT;
+        let fetch = Fetch {
+            ticket: self.last_fetch,
+            partition: self.id,
+            position,
+            follower: Some((host.broker, self.replica.high_watermark())),
+            bytes_max,
+        };
+        world.send(host.address, Address::Broker(leader), Message::Fetch(fetch));
+    }
+
+    /// Gives the replica any answer, however stale. Returns where to cut the log, if it must be.
+    pub fn take_answer(
+        &mut self,
+        fetch: Fetch,
+        answer: Result<Fetched, ReadError>,
+        process: Address,
+        world: &mut World,
+    ) -> Result<Option<Offset>, Exit> {
+        let (is_refused, mut cut) = (answer.is_err(), None);
+        match answer {
+            Ok(Fetched::Records { batches, high_watermark }) => {
+                let epoch = fetch.position.leader_epoch.expect("a follower names its epoch");
+                let (copied, now) = (&mut Copied::check(&batches.0, epoch).unwrap(), world.now());
+                self.replica.accept(epoch, copied, high_watermark, now.wall, Access::Blocking)?;
+            }
+            Ok(Fetched::Diverged(leaders)) => {
+                self.finish_checkpoint()?;
+                cut = self.replica.divergence(fetch.position, leaders);
+            }
+            Err(_) => {}
+        }
+        if fetch.ticket == self.last_fetch {
+            self.next_fetch_at = world.time;
+            if is_refused {
+                self.next_fetch_at += FETCH_BACKOFF;
+                world.remind(FETCH_BACKOFF, process, Message::Refetch(self.id));
+            }
+        }
+        Ok(cut)
+    }
+
+    pub fn truncate(self, offset: Offset, world: &mut World) -> Result<Self, Exit> {
+        world.reach(Milestone::Truncation);
+        Ok(Self { replica: self.replica.truncate(offset, world.now().wall)?, ..self })
+    }
+
+    pub fn continue_flush(&mut self, host: &Host, world: &mut World) -> Result<(), Exit> {
+        let outcome = match self.flush.take().expect("a flush is under way") {
+            Job::Begun(flush) => flush.run().map(|()| {
+                self.flush = Some(Job::Ran(flush));
+                host.wait_for_disk(Message::FlushStep(self.id), world);
+            }),
+            Job::Ran(flush) => self.replica.finish_flush(&flush),
+        };
+        match outcome {
+            // A truncation overtook it.
+            Ok(()) | Err(StorageError::Retired) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn begin_checkpoint(&mut self, host: &Host, world: &mut World) -> Result<(), Exit> {
+        if self.checkpoint.is_none()
+            && let Some(checkpoint) = self.replica.begin_checkpoint()?
+        {
+            self.checkpoint = Some(Job::Begun(checkpoint));
+            host.wait_for_disk(Message::CheckpointStep(self.id), world);
+        }
+        Ok(())
+    }
+
+    pub fn continue_checkpoint(&mut self, host: &Host, world: &mut World) -> Result<(), Exit> {
+        if self.step_checkpoint()? {
+            host.wait_for_disk(Message::CheckpointStep(self.id), world);
+        }
+        Ok(())
+    }
+
+    /// Whether there is another step.
+    fn step_checkpoint(&mut self) -> Result<bool, Exit> {
+        match self.checkpoint.take() {
+            Some(Job::Begun(job)) => job.run().map(|()| self.checkpoint = Some(Job::Ran(job)))?,
+            Some(Job::Ran(job)) => self.replica.finish_checkpoint(&job)?,
+            None => {}
+        }
+        Ok(self.checkpoint.is_some())
+    }
+
+    /// Truncating and closing wait for a checkpoint that is under way.
+    fn finish_checkpoint(&mut self) -> Result<(), Exit> {
+        while self.step_checkpoint()? {}
+        Ok(())
+    }
+
+    pub fn last_checkpoint(&mut self) -> Result<Option<Checkpoint>, Exit> {
+        self.finish_checkpoint()?;
+        Ok(self.replica.begin_checkpoint()?)
+    }
+}

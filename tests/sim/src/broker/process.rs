@@ -1,0 +1,275 @@
+//! One run of a broker, from its registration to its clean stop. It does what the broker's tokio
+//! shell does, in the same order.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use klamm_metadata::request::{
+    BrokerRef, Heartbeat, Reason, Register, Reply, ReportLogs, Request, Wish,
+};
+use klamm_metadata::{FeatureLevel, Image, Registration};
+use klamm_replication::{AppendError, ReadError, Replica};
+use klamm_storage::{DirectoryError, FakeDisk, FileCache, Log, LogDirectory, Repair};
+use klamm_types::{
+    DirectoryId, Endpoint, HostPort, IncarnationId, ListenerName, NodeId, PartitionId,
+    SecurityProtocol,
+};
+
+use super::Exit;
+use super::hosted::{Host, Hosted};
+use crate::message::{Address, Message};
+use crate::world::{Milestone, World, ms};
+
+const OPEN_FILES_MAX: usize = 16;
+/// How long each step of a clean stop waits for the controller.
+const PATIENCE: Duration = ms(1000);
+
+pub struct Process {
+    pub address: Address,
+    directory: LogDirectory,
+    register: Register,
+    /// What the controller answered, and the newest image, until the two match.
+    granted: Option<BrokerRef>,
+    early_image: Arc<Image>,
+    /// `Some` once the logs are open.
+    host: Option<Host>,
+    partitions: BTreeMap<PartitionId, Hosted>,
+    wish: Wish,
+    wished_at: Duration,
+}
+
+impl Process {
+    pub fn start(id: NodeId, run: u32, disk: &FakeDisk, world: &mut World) -> Result<Self, Exit> {
+        let mut random_id = || world.random.u128(..).to_le_bytes();
+        let (fresh_id, incarnation) = (DirectoryId(random_id()), IncarnationId(random_id()));
+        let (disk, files) = (Arc::new(disk.clone()), FileCache::new(OPEN_FILES_MAX));
+        let directory = LogDirectory::open(disk, files, Path::new("/data"), id, fresh_id)?;
+        let (identity, listener) = (directory.identity(), ListenerName::new("PLAINTEXT"));
+        let endpoint = Endpoint {
+            listener: listener.clone(),
+            address: HostPort { host: format!("broker-{id}"), port: 9092 },
+            protocol: SecurityProtocol::Plaintext,
+        };
+        let registration = Registration {
+            id,
+            incarnation,
+            endpoints: vec![endpoint],
+            peer_listener: listener,
+            rack: None,
+            directories: vec![identity.directory],
+            feature_levels: FeatureLevel::SUPPORTED,
+        };
+        let (address, clean_stop) = (Address::Process(id, run), directory.clean_stop());
+        world.remind(Duration::ZERO, address, Message::Tick);
+        Ok(Self {
+            address,
+            directory,
+            register: Register { registration, cluster: identity.cluster, clean_stop },
+            granted: None,
+            early_image: Arc::default(),
+            host: None,
+            partitions: BTreeMap::new(),
+            wish: Wish::Serve,
+            wished_at: world.time,
+        })
+    }
+
+    pub fn registered(&self) -> Option<BrokerRef> {
+        self.host.as_ref().map(|host| host.broker)
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.host.is_some() && self.wish == Wish::Serve
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = (PartitionId, &Replica)> {
+        self.partitions.iter().map(|(&id, hosted)| (id, &hosted.replica))
+    }
+
+    /// SIGTERM.
+    pub fn terminate(&mut self, world: &mut World) {
+        if self.is_serving() {
+            self.announce(Wish::Yield, world);
+        }
+    }
+
+    pub fn handle(
+        &mut self,
+        from: Address,
+        message: Message,
+        world: &mut World,
+    ) -> Result<(), Exit> {
+        match message {
+            Message::Tick => self.tick(world),
+            Message::Metadata(image) if self.host.is_some() => self.apply(image.0, world),
+            Message::Metadata(image) => {
+                if image.0.revision() > self.early_image.revision() {
+                    self.early_image = image.0;
+                }
+                self.open_if_registered(world)
+            }
+            Message::Answer(Reply::Register(Ok(epoch))) if self.host.is_none() => {
+                self.granted = Some(BrokerRef { id: self.register.registration.id, epoch });
+                self.open_if_registered(world)
+            }
+            Message::Answer(Reply::Heartbeat(Err(refusal))) => {
+                assert_eq!(refusal.reason, Reason::StaleBrokerEpoch);
+                Err(Exit::Displaced)
+            }
+            Message::Produce(ref produce) if !self.partitions.contains_key(&produce.partition) => {
+                let refusal = Message::Produced(produce.ticket, Err(AppendError::NotLeader));
+                world.send(self.address, from, refusal);
+                Ok(())
+            }
+            Message::Fetch(fetch) if !self.partitions.contains_key(&fetch.partition) => {
+                world.send(self.address, from, Message::Fetched(fetch, Err(ReadError::NotLeader)));
+                Ok(())
+            }
+            Message::Produce(produce) => self.update(produce.partition, world, |p, host, world| {
+                p.produce(from, &produce, host, world)
+            }),
+            Message::Fetch(fetch) => self
+                .update(fetch.partition, world, |p, host, world| p.fetch(from, fetch, host, world)),
+            Message::Fetched(fetch, answer) => {
+                let id = fetch.partition;
+                let hosted = self.partitions.get_mut(&id).expect("it asked");
+                if let Some(offset) = hosted.take_answer(fetch, answer, self.address, world)? {
+                    let hosted = self.partitions.remove(&id).expect("it asked");
+                    self.partitions.insert(id, hosted.truncate(offset, world)?);
+                }
+                self.update(id, world, |_, _, _| Ok(()))
+            }
+            Message::Refetch(id) => self.update(id, world, |_, _, _| Ok(())),
+            Message::FlushStep(id) => self.update(id, world, Hosted::continue_flush),
+            Message::CheckpointStep(id) => self.update(id, world, Hosted::continue_checkpoint),
+            _ => Ok(()),
+        }
+    }
+
+    fn update(
+        &mut self,
+        id: PartitionId,
+        world: &mut World,
+        change: impl FnOnce(&mut Hosted, &Host, &mut World) -> Result<(), Exit>,
+    ) -> Result<(), Exit> {
+        let (host, hosted) = self.host.as_ref().zip(self.partitions.get_mut(&id)).expect("hosted");
+        change(hosted, host, world)?;
+        hosted.settle(host, world)
+    }
+
+    fn tick(&mut self, world: &mut World) -> Result<(), Exit> {
+        world.remind(world.settings.quorum.heartbeat_interval, self.address, Message::Tick);
+        let Some(host) = &self.host else {
+            let request = Request::Register(self.register.clone());
+            world.send(self.address, Address::Controller, Message::Ask(request));
+            return Ok(());
+        };
+        self.heartbeat(world);
+        for hosted in self.partitions.values_mut() {
+            hosted.tick(host, world)?;
+        }
+        let report = |(id, replica): (_, &Replica)| Some((id, replica.log_report()?));
+        let logs: Vec<_> = self.replicas().filter_map(report).collect();
+        if !logs.is_empty() {
+            host.ask(ReportLogs { broker: host.broker, logs }, world);
+        }
+        self.continue_stopping(world)
+    }
+
+    fn heartbeat(&self, world: &mut World) {
+        if let Some(host) = &self.host {
+            let (broker, applied) = (host.broker, host.image.revision());
+            host.ask(Heartbeat { broker, applied, wish: self.wish }, world);
+        }
+    }
+
+    fn announce(&mut self, wish: Wish, world: &mut World) {
+        (self.wish, self.wished_at) = (wish, world.time);
+        self.heartbeat(world);
+    }
+
+    /// Nothing is written, and nothing led, by an image from before this process's registration.
+    fn open_if_registered(&mut self, world: &mut World) -> Result<(), Exit> {
+        let image = self.early_image.clone();
+        let is_in_image =
+            |ours: &BrokerRef| image.broker(ours.id).map(|b| b.epoch) == Some(ours.epoch);
+        let Some(broker) = self.granted.filter(is_in_image) else { return Ok(()) };
+        self.directory.join(&image.cluster().expect("it has registered a broker").id)?;
+        self.directory.begin_writing()?;
+        for found in self.directory.find_logs()? {
+            if found.location.topic.is_none() {
+                self.directory.set_aside(&found.location, world.now().wall)?;
+            }
+        }
+        self.host = Some(Host { address: self.address, broker, image: Arc::default() });
+        self.apply(image, world)?;
+        self.heartbeat(world);
+        Ok(())
+    }
+
+    fn apply(&mut self, image: Arc<Image>, world: &mut World) -> Result<(), Exit> {
+        let host = self.host.as_mut().expect("the logs are open");
+        if image.revision() <= host.image.revision() {
+            return Ok(());
+        }
+        let old = std::mem::replace(&mut host.image, image.clone());
+        let (now, node) = (world.now(), host.broker.id);
+        for change in image.topic_changes_since(&old) {
+            let topic = change.new.expect("no topic is deleted");
+            for (index, state) in change.partitions() {
+                let (id, state) = (topic.partition_id(index), state.expect("it exists").clone());
+                if let Some(hosted) = self.partitions.get_mut(&id) {
+                    hosted.apply(state, host, world);
+                } else if state.replicas().contains(&node) {
+                    let settings = Arc::new(world.settings.log_settings(&topic.settings));
+                    let location = self.directory.partition(&topic.name, topic.id, index);
+                    let limits = Replica::segment_limits(id, &settings);
+                    let log = Log::open(location, limits, Repair::CutAnywhere, now.wall)?;
+                    let replica = Replica::new(node, log, state, settings, now.instant);
+                    self.partitions.insert(id, Hosted::new(id, replica));
+                }
+            }
+        }
+        let brokers_changed = !image.brokers().eq(old.brokers());
+        for hosted in self.partitions.values_mut() {
+            if brokers_changed {
+                hosted.review_isr(host, world);
+            }
+            hosted.settle(host, world)?;
+        }
+        self.continue_stopping(world)
+    }
+
+    fn continue_stopping(&mut self, world: &mut World) -> Result<(), Exit> {
+        let Some(Host { broker, image, .. }) = &self.host else { return Ok(()) };
+        let is_overdue = world.time > self.wished_at + PATIENCE;
+        match self.wish {
+            Wish::Yield if is_overdue || !image.is_active(broker.id) => {
+                self.announce(Wish::Stop, world);
+                Ok(())
+            }
+            Wish::Stop if is_overdue || image.is_fenced(broker.id) => {
+                let mut checkpoints = Vec::new();
+                for hosted in self.partitions.values_mut() {
+                    checkpoints.extend(hosted.last_checkpoint()?);
+                }
+                self.directory.checkpoint_all(&checkpoints)?;
+                self.directory.mark_clean_stop(broker.epoch)?;
+                world.reach(Milestone::CleanStop);
+                Err(Exit::Stopped)
+            }
+            Wish::Serve | Wish::Yield | Wish::Stop => Ok(()),
+        }
+    }
+}
+
+impl From<DirectoryError> for Exit {
+    fn from(error: DirectoryError) -> Self {
+        match error {
+            DirectoryError::Storage(error) => Self::Disk(error),
+            refusal => panic!("a broker cannot start: {refusal}"),
+        }
+    }
+}

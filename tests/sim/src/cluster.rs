@@ -1,0 +1,177 @@
+//! Delivers each message to its actor, and audits what came of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use klamm_controller::ProbeResult;
+use klamm_replication::Acks;
+use klamm_types::NodeId;
+
+use crate::broker::{Exit, Machine};
+use crate::budget::{Budget, Loss};
+use crate::consumer::Consumer;
+use crate::faults::Mix;
+use crate::ledger::{Invariant, Ledger};
+use crate::message::{Address, Envelope, Message};
+use crate::producer::Producer;
+use crate::quorum::Quorum;
+use crate::recovery::Phase;
+use crate::world::{Milestone, World};
+
+pub struct Cluster {
+    pub world: World,
+    pub quorum: Quorum,
+    /// By node id.
+    pub machines: Vec<Machine>,
+    pub producers: Vec<Producer>,
+    pub consumers: Vec<Consumer>,
+    pub ledger: Ledger,
+    pub budget: Budget,
+    pub mix: Mix,
+    pub phase: Phase,
+}
+
+impl Cluster {
+    pub fn new(mut world: World) -> Self {
+        let plan = world.plan;
+        world.remind(Duration::ZERO, Address::Operator, Message::Tick);
+        let writers = plan.partition_ids().flat_map(|id| [(id, Acks::All), (id, Acks::Leader)]);
+        Self {
+            quorum: Quorum::start(&mut world),
+            machines: plan.nodes().map(|node| Machine::start(node, &mut world)).collect(),
+            producers: (writers.enumerate())
+                .map(|(index, (id, acks))| Producer::start(index, id, acks, &mut world))
+                .collect(),
+            consumers: (plan.partition_ids().enumerate())
+                .map(|(index, id)| Consumer::start(index, id, &mut world))
+                .collect(),
+            ledger: Ledger::new(!plan.is_reckless),
+            budget: Budget::new(plan),
+            mix: Mix::draw(&mut world.random),
+            phase: Phase::Forming,
+            world,
+        }
+    }
+
+    pub fn run(mut self) -> World {
+        while self.phase != Phase::Done {
+            let envelope = self.world.advance();
+            match self.pause_of(envelope.to).or_else(|| self.ambush_joiner(&envelope)) {
+                Some(until) => self.world.defer(until, envelope),
+                None => self.deliver(envelope),
+            }
+        }
+        self.world
+    }
+
+    fn pause_of(&self, address: Address) -> Option<Duration> {
+        let until = match address {
+            Address::Controller => self.quorum.paused_until,
+            Address::Broker(node) | Address::Process(node, _) => self.machine(node).paused_until,
+            _ => return None,
+        };
+        (until > self.world.time).then_some(until)
+    }
+
+    pub fn machine(&self, node: NodeId) -> &Machine {
+        &self.machines[node.0 as usize]
+    }
+
+    fn deliver(&mut self, envelope: Envelope) {
+        let Envelope { from, to, message } = envelope;
+        if !matches!(message, Message::Tick) {
+            self.world.note(format_args!("{from:?} > {to:?}: {message:?}"));
+        }
+        let (image, world) = (&self.quorum.committed, &mut self.world);
+        match (to, message) {
+            (Address::Controller, Message::ProbeEnds(probe)) => {
+                let broker = Address::Broker(probe.0.broker);
+                let is_refused = world.network.outage(to, broker, world.time).is_none()
+                    && self.machine(probe.0.broker).process.is_none();
+                let result =
+                    if is_refused { ProbeResult::Refused } else { ProbeResult::Inconclusive };
+                self.quorum.probed(&probe.0, result);
+            }
+            (Address::Controller | Address::MetadataLog, message) => {
+                self.with_quorum(|quorum, world| quorum.handle(from, message, world));
+            }
+            (Address::Broker(node) | Address::Process(node, _), message) => {
+                self.step_machine(node, Envelope { from, to, message });
+            }
+            (Address::Producer(index), message) => {
+                self.producers[index].handle(message, image, &self.ledger, world);
+            }
+            (Address::Consumer(index), message) => {
+                self.consumers[index].handle(message, image, &self.ledger, world);
+            }
+            (Address::Operator, Message::Tick) => self.watch(),
+            (Address::Operator, Message::Fault) => self.cause_random_fault(),
+            (Address::Operator, Message::Ambush(node)) => self.spring_ambush(node),
+            (Address::Operator, _) => {}
+        }
+    }
+
+    pub fn with_quorum(&mut self, step: impl FnOnce(&mut Quorum, &mut World)) {
+        let old = self.quorum.committed.clone();
+        step(&mut self.quorum, &mut self.world);
+        if !Arc::ptr_eq(&old, &self.quorum.committed) {
+            self.world.plan.nodes().for_each(|node| self.audit_standing(node));
+            self.ambush_new_leaders(&old);
+        }
+    }
+
+    fn step_machine(&mut self, node: NodeId, envelope: Envelope) {
+        let machine = &mut self.machines[node.0 as usize];
+        let was_open = machine.replicas().next().is_some();
+        let outcome = machine.handle(envelope, &mut self.world);
+        let has_fuse = machine.fuse.is_some();
+
+        let mut has_committed = false;
+        for (id, replica) in machine.replicas() {
+            has_committed |= self.ledger.audit(node, id, replica);
+            let was_trusted = replica.state().last_eligible.contains(&node);
+            if !was_open && was_trusted && !self.ledger.is_held_by(id, replica.log()) {
+                self.world.reach(Milestone::CommittedCopyLost);
+            }
+        }
+        for other in self.world.plan.nodes().filter(|&other| has_committed || other == node) {
+            self.audit_standing(other);
+        }
+
+        let loss = match outcome {
+            Ok(()) => return,
+            Err(Exit::Displaced) => None,
+            Err(Exit::Stopped) => {
+                self.budget.stopped_cleanly(node);
+                Some(Loss::Power)
+            }
+            Err(Exit::Disk(error)) => {
+                let is_injected = has_fuse && error.to_string().contains("injected failure");
+                Invariant::LogsStayUsable
+                    .require(is_injected, || format!("broker {node}: {error}"));
+                self.world.reach(Milestone::CrashInsideDiskJob);
+                Some(Loss::Power)
+            }
+        };
+        let loss = loss.filter(|_| self.world.random.bool());
+        self.crash(node, loss);
+    }
+
+    /// Compares what the committed metadata says of a broker's replicas with what they hold.
+    fn audit_standing(&mut self, node: NodeId) {
+        let (machine, image) = (&self.machines[node.0 as usize], &self.quorum.committed);
+        let is_registered = machine.is_registered_in(image);
+        for (id, replica) in machine.replicas() {
+            let state = image.partition(id).expect("no topic is deleted");
+            if is_registered {
+                self.ledger.check_complete(node, id, replica.log(), state);
+            }
+            self.budget.observe(
+                node,
+                id,
+                replica.log(),
+                is_registered && state.isr.contains(&node),
+            );
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The course of a run, and what the cluster must achieve once the faults end.
+
+use std::time::Duration;
+
+use klamm_metadata::request::CreateTopics;
+use klamm_types::{Offset, PartitionId};
+
+use crate::broker::Process;
+use crate::cluster::Cluster;
+use crate::ledger::{Invariant, read};
+use crate::message::{Address, Message};
+use crate::producer::Producer;
+use crate::world::ms;
+
+const WATCH_INTERVAL: Duration = ms(100);
+/// For each phase that waits on the cluster.
+const PATIENCE: Duration = ms(30_000);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Forming,
+    Faults {
+        since: Duration,
+    },
+    /// Until the cluster is whole, and every producer has had an answer.
+    Healing {
+        since: Duration,
+    },
+    /// Until all that was sent is everywhere.
+    Draining {
+        since: Duration,
+    },
+    Done,
+}
+
+impl Cluster {
+    /// Moves on to the next phase if this one is over.
+    pub fn watch(&mut self) {
+        self.world.remind(WATCH_INTERVAL, Address::Operator, Message::Tick);
+        let now = self.world.time;
+        let (since, next) = match self.phase {
+            Phase::Forming => (Duration::ZERO, self.form()),
+            Phase::Faults { since } => (since, self.end_faults(since)),
+            Phase::Healing { since } => (since, self.heal(since)),
+            Phase::Draining { since } => (since, self.drain()),
+            Phase::Done => return,
+        };
+        match next {
+            Ok(phase) => {
+                self.world.note(format_args!("phase: {phase:?}"));
+                self.phase = phase;
+            }
+            Err(awaited) => Invariant::ClusterRecovers.require(now < since + PATIENCE, || {
+                let states: Vec<_> = self.quorum.committed.partitions().collect();
+                format!("{:?} still waits for {awaited}: {states:?}", self.phase)
+            }),
+        }
+    }
+
+    fn form(&mut self) -> Result<Phase, &'static str> {
+        self.check_brokers()?;
+        if self.quorum.committed.topics().next().is_none() {
+            let topics = vec![self.world.plan.topic()];
+            let request = CreateTopics { topics, validate_only: false }.into();
+            self.world.send(Address::Operator, Address::Controller, Message::Ask(request));
+            return Err("the topic");
+        }
+        self.world.network.is_stormy = true;
+        self.world.remind_within(ms(1500), Address::Operator, Message::Fault);
+        Ok(Phase::Faults { since: self.world.time })
+    }
+
+    fn end_faults(&mut self, since: Duration) -> Result<Phase, &'static str> {
+        expect(self.world.time > since + self.world.plan.faults_last, "the faults to end")?;
+        self.world.network.heal();
+        self.world.plan.disk_latency = ms(2);
+        self.machines.iter_mut().for_each(|machine| machine.fuse = None);
+        Ok(Phase::Healing { since: self.world.time })
+    }
+
+    fn heal(&mut self, since: Duration) -> Result<Phase, &'static str> {
+        self.check_whole()?;
+        let has_written = |producer: &Producer| producer.last_acknowledged_at > Some(since);
+        expect(self.producers.iter().all(has_written), "every producer to write")?;
+        self.producers.iter_mut().for_each(|producer| producer.is_finishing = true);
+        Ok(Phase::Draining { since: self.world.time })
+    }
+
+    fn drain(&self) -> Result<Phase, &'static str> {
+        self.check_whole()?;
+        expect(self.producers.iter().all(Producer::is_idle), "the last acknowledgements")?;
+        for consumer in &self.consumers {
+            let end = self.common_end(consumer.partition)?;
+            expect(consumer.position.offset == end, "the consumers to read everything")?;
+        }
+        self.world.plan.partition_ids().for_each(|id| self.compare_logs(id));
+        Ok(Phase::Done)
+    }
+
+    fn check_brokers(&self) -> Result<(), &'static str> {
+        let image = &self.quorum.committed;
+        let all_serve = self.machines.iter().all(|machine| {
+            machine.process.as_ref().is_some_and(Process::is_serving)
+                && machine.is_registered_in(image)
+                && image.is_active(machine.id)
+        });
+        expect(all_serve, "every broker to serve")
+    }
+
+    fn check_whole(&self) -> Result<(), &'static str> {
+        self.check_brokers()?;
+        self.quorum.committed.partitions().try_for_each(|(_, state)| {
+            expect(state.leader.is_some(), "a leader")?;
+            expect(!state.is_under_replicated(), "a full ISR")
+        })
+    }
+
+    fn common_end(&self, id: PartitionId) -> Result<Offset, &'static str> {
+        let replicas = self.machines.iter().filter_map(|machine| machine.replica(id));
+        let marks: Vec<_> = replicas.map(|r| (r.log().end(), r.high_watermark())).collect();
+        expect(marks.len() == self.world.plan.replicas as usize, "every replica to be open")?;
+        let (end, _) = marks[0];
+        expect(marks.iter().all(|&marks| marks == (end, end)), "the replicas to commit all")?;
+        Ok(end)
+    }
+
+    fn compare_logs(&self, id: PartitionId) {
+        let replicas = self.machines.iter().filter_map(|machine| machine.replica(id));
+        let logs: Vec<_> = replicas.map(|r| read(r.log(), Offset(0)..r.log().end())).collect();
+        Invariant::ReplicasAgreeBelowHighWatermark
+            .require(logs.iter().all(|l| *l == logs[0]), || {
+                format!("the logs of partition {} differ in the end", id.index)
+            });
+        Invariant::AcknowledgedRecordsSurvive
+            .require(logs[0].starts_with(self.ledger.committed(id)), || {
+                format!("partition {} lacks committed records in the end", id.index)
+            });
+    }
+}
+
+fn expect(is_met: bool, awaited: &'static str) -> Result<(), &'static str> {
+    if is_met { Ok(()) } else { Err(awaited) }
+}
