@@ -1,5 +1,6 @@
 //! The command line.
 
+mod cluster;
 mod dev;
 mod logging;
 mod serve;
@@ -22,6 +23,9 @@ enum Command {
     Serve(serve::Serve),
     /// Run a cluster on this machine, until Ctrl-C
     Dev(dev::Dev),
+    /// Look after a cluster
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
 }
 
 fn main() -> ExitCode {
@@ -29,6 +33,7 @@ fn main() -> ExitCode {
     let outcome = logging::start().and_then(|()| match cli.command {
         Command::Serve(serve) => serve.run(),
         Command::Dev(dev) => dev.run(),
+        Command::Cluster(cluster) => cluster.run(),
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

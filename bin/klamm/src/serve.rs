@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use klamm_broker::Stop;
 use klamm_config::{Settings, Sources, Warning};
 use tokio::sync::oneshot;
 
@@ -40,8 +41,8 @@ pub struct Serve {
 impl Serve {
     pub fn run(self) -> Result<()> {
         let (settings, warnings) = self.sources.load()?;
-        let stop =
-            async { if self.stop_with_stdin { stdin_closed().await } else { pending().await } };
+        let stop: Stop =
+            if self.stop_with_stdin { Box::pin(stdin_closed()) } else { Box::pin(pending()) };
         klamm_broker::run(settings, &warnings, stop)
     }
 }

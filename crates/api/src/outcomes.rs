@@ -37,6 +37,7 @@ outcomes! {
     DescribeClusterResponse: |r| once(r.error_code);
     DescribeConfigsResponse: |r| each!(r.results);
     DescribeGroupsResponse: |r| each!(r.groups);
+    DescribeQuorumResponse: |r| once(r.error_code);
     DescribeTopicPartitionsResponse: |r| each!(r.topics);
     ElectLeadersResponse: |r| once(r.error_code).chain(each!(r.replica_election_results, partition_result));
     // Its handler writes the reply itself, and counts as it goes.

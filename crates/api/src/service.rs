@@ -8,10 +8,10 @@ use bytes::Bytes;
 use klamm_config::SharedSettings;
 use klamm_coordinator::GroupCoordinator;
 use klamm_net::{Hangup, MemoryBudget, Reply, Service};
-use klamm_protocol::{ApiKey, DecodeError, RequestHead};
-use klamm_quorum::Quorum;
+use klamm_protocol::{ApiKey, DecodeError, PEER_API_KEY, RequestHead};
+use klamm_quorum::{PeerLink, Quorum};
 use klamm_replication::Replicas;
-use klamm_security::{Caller, Principal};
+use klamm_security::{Caller, Operation, Principal, Resource, Right};
 use klamm_types::ListenerName;
 
 use crate::call::Call;
@@ -90,17 +90,21 @@ pub struct Session {
     pub(crate) audience: Audience,
     /// Whether another node of the cluster is at the other end.
     pub(crate) is_peer: AtomicBool,
+    /// Only on a controller's listener.
+    quorum_link: Option<PeerLink>,
 }
 
 impl Service for ListenerService {
     type Session = Session;
 
     fn open(&self, address: SocketAddr) -> Session {
-        let listener = self.listener.clone();
+        let (listener, is_controller) =
+            (self.listener.clone(), self.audience == Audience::Controller);
         Session {
             caller: Caller { principal: Principal::Anonymous, address, listener },
             audience: self.audience,
-            is_peer: AtomicBool::new(self.audience == Audience::Controller),
+            is_peer: AtomicBool::new(is_controller),
+            quorum_link: is_controller.then(|| self.api.quorum.link()),
         }
     }
 
@@ -111,6 +115,12 @@ impl Service for ListenerService {
     async fn handle(&self, session: &mut Session, frame: Bytes) -> Result<Reply, Hangup> {
         let head = RequestHead::parse(&frame).map_err(Hangup::because)?;
         let RequestHead { api_key, version, .. } = head;
+        if let (PEER_API_KEY, Some(link)) = (api_key, &mut session.quorum_link)
+            && session.caller.holds(Right::On(Resource::Cluster, Operation::ClusterAction))
+        {
+            let response = self.api.quorum.serve(link, version, frame).await;
+            return response.map(|bytes| Reply::Now(bytes.into())).map_err(Hangup::because);
+        }
         match table::find(api_key, self.audience) {
             Some(entry) if entry.serves(version) && session.caller.holds(entry.right) => {
                 (entry.serve)(Call::new(&self.api, session, entry, head), frame).await

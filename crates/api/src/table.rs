@@ -82,6 +82,7 @@ table! {
     CreatePartitionsRequest, BROKER, On(Topic, Alter) => topics::grow;
     ElectLeadersRequest, BROKER, On(Cluster, Alter) => leadership::elect;
     ListPartitionReassignmentsRequest, BROKER, On(Cluster, Describe) => leadership::list_moves;
+    DescribeQuorumRequest, BOTH, On(Cluster, Describe) => quorum::describe;
     DescribeClusterRequest, BROKER, On(Cluster, Describe) => cluster::describe;
     DescribeTopicPartitionsRequest, BROKER, On(Topic, Describe) => metadata::describe_partitions;
 }

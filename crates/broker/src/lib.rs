@@ -12,8 +12,11 @@ mod observed;
 mod stall;
 mod stopping;
 
-use anyhow::Result;
+use std::pin::Pin;
+
+use anyhow::{Result, ensure};
 use klamm_config::{Settings, Warning};
+use klamm_quorum::Rebuilt;
 use tokio::runtime::Builder;
 
 use crate::directories::Directories;
@@ -23,8 +26,11 @@ pub use crate::stopping::StopSignals;
 
 const CONTROL_THREADS: usize = 2;
 
+/// Resolves when the node should stop, as it does on a signal.
+pub type Stop = Pin<Box<dyn Future<Output = ()>>>;
+
 /// Runs a node until SIGTERM, SIGINT or `stop`. An error is one line for the operator.
-pub fn run(settings: Settings, warnings: &[Warning], stop: impl Future<Output = ()>) -> Result<()> {
+pub fn run(settings: Settings, warnings: &[Warning], stop: Stop) -> Result<()> {
     // What commonly fails comes first, so that its error is all that is printed.
     let listeners = Listeners::bind(&settings)?;
     let directories = Directories::open(&settings)?;
@@ -43,4 +49,11 @@ pub fn run(settings: Settings, warnings: &[Warning], stop: impl Future<Output = 
     data.shutdown_background();
     control.shutdown_background();
     outcome
+}
+
+/// Makes a stopped controller the only voter of its cluster.
+pub fn rebuild_quorum(settings: &Settings) -> Result<Rebuilt> {
+    let path = &settings.node.metadata_dir;
+    ensure!(path.is_dir(), "there is no data directory {path:?}; give the node's own settings");
+    Ok(klamm_quorum::rebuild(&Directories::open(settings)?.metadata, settings)?)
 }

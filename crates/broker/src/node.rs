@@ -75,7 +75,7 @@ impl Node {
         self,
         listeners: Listeners,
         mut signals: StopSignals,
-        stop: impl Future<Output = ()>,
+        stop: crate::Stop,
     ) -> Result<()> {
         let Listeners { broker, controller, http } = listeners;
         self.data.spawn(self.metrics.clone().keep_up());

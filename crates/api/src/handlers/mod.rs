@@ -11,6 +11,7 @@ pub(crate) mod offsets;
 pub(crate) mod positions;
 pub(crate) mod produce;
 pub(crate) mod producer_ids;
+pub(crate) mod quorum;
 pub(crate) mod topics;
 pub(crate) mod versions;
 

@@ -161,8 +161,13 @@ impl Fetcher {
         let mut moved = Vec::new();
         for topic in response.responses {
             for data in topic.partitions {
-                let id = PartitionId { topic: topic.topic_id.into(), index: PartitionIndex(data.partition_index) };
-                let (Some(partition), Some(asked)) = (self.partitions.get(&id), self.session.position(id)) else {
+                let id = PartitionId {
+                    topic: topic.topic_id.into(),
+                    index: PartitionIndex(data.partition_index),
+                };
+                let (Some(partition), Some(asked)) =
+                    (self.partitions.get(&id), self.session.position(id))
+                else {
                     continue;
                 };
                 match take_in_partition(partition, asked, &data).await {
@@ -173,7 +178,11 @@ impl Fetcher {
         }
         // The next fetch vouches for what was written, so it waits for the flushes, which overlap.
         for partition in moved {
-            partition.wait_for(|guarded| (!guarded.replica().is_ok_and(|r| r.wants_flush())).then_some(())).await;
+            partition
+                .wait_for(|guarded| {
+                    (!guarded.replica().is_ok_and(|r| r.wants_flush())).then_some(())
+                })
+                .await;
             self.reposition(partition.id());
         }
     }
@@ -186,7 +195,11 @@ async fn take_in_partition(
     data: &PartitionData,
 ) -> Result<(), Duration> {
     let complain = |cause: &dyn std::fmt::Display| {
-        tracing::warn!("cannot copy {:?} at offset {}: {cause}", partition.home.location.path, asked.offset);
+        tracing::warn!(
+            "cannot copy {:?} at offset {}: {cause}",
+            partition.home.location.path,
+            asked.offset
+        );
         LONG_PAUSE
     };
     match ErrorCode::try_from_code(data.error_code) {
@@ -201,7 +214,9 @@ async fn take_in_partition(
     }
 
     let diverged = &data.diverging_epoch;
-    if let Some((epoch, end)) = LeaderEpoch::from_wire(diverged.epoch).zip(Offset::from_wire(diverged.end_offset)) {
+    if let Some((epoch, end)) =
+        LeaderEpoch::from_wire(diverged.epoch).zip(Offset::from_wire(diverged.end_offset))
+    {
         let point = move |replica: &Replica| replica.divergence(asked, EpochEnd { epoch, end });
         // In a task of its own, because it must finish even if this fetcher is stopped.
         return tokio::spawn(partition.clone().truncate(point)).await.map_err(|_| LONG_PAUSE);
@@ -212,7 +227,9 @@ async fn take_in_partition(
     let mut copied = Copied::check(records, epoch).map_err(|damage| complain(&damage))?;
     let is_useless = copied.is_empty() && !records.is_empty();
     let (high_watermark, now) = (Offset(data.high_watermark), Timestamp::now());
-    let accept = |replica: &mut Replica| replica.accept(epoch, &mut copied, high_watermark, now, Access::Inline);
+    let accept = |replica: &mut Replica| {
+        replica.accept(epoch, &mut copied, high_watermark, now, Access::Inline)
+    };
     match partition.write(accept).await {
         Ok(true) if !is_useless => Ok(()),
         Ok(_) => Err(SHORT_PAUSE),

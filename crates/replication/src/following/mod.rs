@@ -45,7 +45,11 @@ pub(crate) struct Following {
 }
 
 impl Following {
-    pub fn new(broker: BrokerRef, settings: SharedSettings, views: watch::Receiver<Arc<View>>) -> Self {
+    pub fn new(
+        broker: BrokerRef,
+        settings: SharedSettings,
+        views: watch::Receiver<Arc<View>>,
+    ) -> Self {
         Self { broker, settings, views, leaders: HashMap::new(), sources: BTreeMap::new() }
     }
 
@@ -67,7 +71,11 @@ impl Following {
             let mailbox = Arc::<Mailbox>::default();
             let (settings, views) = (self.settings.clone(), self.views.clone());
             let fetcher = Fetcher::new(self.broker, leader, settings, views, mailbox.clone());
-            Source { mailbox, partitions: 0, _task: AbortOnDropHandle::new(tokio::spawn(fetcher.run())) }
+            Source {
+                mailbox,
+                partitions: 0,
+                _task: AbortOnDropHandle::new(tokio::spawn(fetcher.run())),
+            }
         });
         source.mailbox.deliver(id, Some(partition.clone()));
         source.partitions += 1;

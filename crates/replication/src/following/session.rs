@@ -48,7 +48,8 @@ impl Session {
         if self.epoch == 0 {
             untold = self.positions.iter().map(|(&id, &position)| (id, Some(position))).collect();
         }
-        let mut request = FetchRequest::default().with_session_id(self.id).with_session_epoch(self.epoch);
+        let mut request =
+            FetchRequest::default().with_session_id(self.id).with_session_epoch(self.epoch);
         let untold: Vec<_> = untold.into_iter().collect();
         for of_topic in untold.chunk_by(|(a, _), (b, _)| a.topic == b.topic) {
             let (mut moved, mut dropped) = (Vec::new(), Vec::new());
@@ -67,10 +68,13 @@ impl Session {
             }
             let topic = of_topic[0].0.topic.into();
             if !moved.is_empty() {
-                request.topics.push(FetchTopic::default().with_topic_id(topic).with_partitions(moved));
+                request
+                    .topics
+                    .push(FetchTopic::default().with_topic_id(topic).with_partitions(moved));
             }
             if !dropped.is_empty() {
-                let forgotten = ForgottenTopic::default().with_topic_id(topic).with_partitions(dropped);
+                let forgotten =
+                    ForgottenTopic::default().with_topic_id(topic).with_partitions(dropped);
                 request.forgotten_topics_data.push(forgotten);
             }
         }
@@ -98,7 +102,9 @@ mod tests {
     #[test]
     fn an_idle_partition_adds_nothing_to_a_request() {
         let id = |index| PartitionId { topic: TopicId([1; 16]), index: PartitionIndex(index) };
-        let at = |offset| Some(FetchPosition { offset: Offset(offset), leader_epoch: None, last_epoch: None });
+        let at = |offset| {
+            Some(FetchPosition { offset: Offset(offset), leader_epoch: None, last_epoch: None })
+        };
         let named = |request: &FetchRequest| -> Vec<i32> {
             request.topics.iter().flat_map(|t| &t.partitions).map(|p| p.partition).collect()
         };

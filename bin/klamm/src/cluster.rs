@@ -1,0 +1,33 @@
+//! `klamm cluster`.
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::serve::SettingSources;
+
+#[derive(Subcommand)]
+pub enum Cluster {
+    /// Make this stopped controller the only voter, after the others were lost for good
+    ///
+    /// Changes to the metadata that this node had not received are lost. Never run it while
+    /// a majority of the old voters could still come back: they would form a second cluster.
+    RebuildQuorum(SettingSources),
+}
+
+impl Cluster {
+    pub fn run(self) -> Result<()> {
+        let Self::RebuildQuorum(sources) = self;
+        let (settings, _) = sources.load()?;
+        let rebuilt = klamm_broker::rebuild_quorum(&settings)?;
+        let dropped: Vec<_> = rebuilt.dropped_voters.iter().map(ToString::to_string).collect();
+        println!(
+            "Node {} is now the only voter of cluster {}, with {} topics and {} partitions.",
+            settings.node.id, rebuilt.cluster, rebuilt.topics, rebuilt.partitions
+        );
+        println!(
+            "Voters no more: {}.",
+            if dropped.is_empty() { "none".into() } else { dropped.join(", ") }
+        );
+        Ok(())
+    }
+}
