@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from itertools import count
 from threading import Event
 from typing import Any
 
@@ -42,7 +41,12 @@ _BATCH_SECONDS = 0.2
 
 
 class PacedProducer(Background):
-    """Sends `rate` records a second to each partition, idempotently."""
+    """Sends up to `rate` records a second to each partition, idempotently.
+
+    A partition has one record under way at a time. With more, a refused batch makes the next one
+    out of order, at which librdkafka takes a new epoch and sends again what may be stored already:
+    it then duplicates records on Apache Kafka too.
+    """
 
     name = "librdkafka"
 
@@ -54,8 +58,9 @@ class PacedProducer(Background):
             **_IMPATIENT,
         }
         self._topic = topic
-        self._partitions = partitions
         self._rate = rate
+        # The next place of each partition that has no record under way.
+        self._idle = dict.fromkeys(range(partitions), 0)
         self._sends: list[Send] = []
 
     def sends(self) -> list[Send]:
@@ -65,14 +70,13 @@ class PacedProducer(Background):
 
     def work(self, stopping: Event) -> None:
         with Producer(self._settings) as producer:
-            places = count()
             while not stopping.wait(1 / self._rate):
-                place = next(places)
-                for partition in range(self._partitions):
+                producer.poll(0)
+                while self._idle:
+                    partition, place = self._idle.popitem()
                     value = value_of(self.name, partition, place).ljust(_VALUE_BYTES, ".")
                     ended = partial(self._ended, partition, place, time.time())
                     producer.produce(self._topic, value, partition=partition, on_delivery=ended)
-                producer.poll(0)
             if unsent := producer.flush(PATIENCE_SECONDS):
                 producer.purge()
                 raise TimeoutError(f"{unsent} records were never acknowledged")
@@ -85,6 +89,7 @@ class PacedProducer(Background):
             offset = None
         failure = str(error) if error else None
         self._sends.append(Send(partition, place, sent_at, time.time(), offset, failure))
+        self._idle[partition] = place + 1
 
 
 class Reader(Background):
