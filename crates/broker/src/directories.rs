@@ -6,10 +6,8 @@ use anyhow::{Result, bail};
 use klamm_config::Settings;
 use klamm_storage::{FileCache, LogDirectory, RealDisk};
 use klamm_types::{BrokerEpoch, ClusterId, DirectoryId};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// More would spare few opens, and macOS refuses a limit above this.
-const DESCRIPTORS_WANTED: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 18 };
+use crate::descriptors::Descriptors;
 
 #[derive(Clone)]
 pub(crate) struct Directories {
@@ -20,10 +18,9 @@ pub(crate) struct Directories {
 }
 
 impl Directories {
-    pub fn open(settings: &Settings) -> Result<Self> {
+    pub fn open(settings: &Settings, descriptors: Descriptors) -> Result<Self> {
         let node = &settings.node;
-        // The other half is for connections.
-        let files = FileCache::new((raise_descriptor_limit() / 2) as usize);
+        let files = FileCache::new(descriptors.files);
         let open = |path| {
             let disk = Arc::new(RealDisk::NATIVE);
             LogDirectory::open(disk, files.clone(), path, node.id, DirectoryId::random())
@@ -70,13 +67,4 @@ impl Directories {
         let first = stops.next()?;
         first.filter(|_| stops.all(|stop| stop == first))
     }
-}
-
-/// Gives the limit that is then in force.
-fn raise_descriptor_limit() -> u64 {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let present = current.unwrap_or(DESCRIPTORS_WANTED);
-    let wanted = maximum.unwrap_or(u64::MAX).min(DESCRIPTORS_WANTED);
-    let raise = || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-    if wanted > present && raise().is_ok() { wanted } else { present }
 }

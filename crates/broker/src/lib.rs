@@ -4,6 +4,7 @@
 //! runtime, which never takes a partition's lock, so that neither load nor a stalled disk looks
 //! like death.
 
+mod descriptors;
 mod directories;
 mod listeners;
 mod membership;
@@ -19,6 +20,7 @@ use klamm_config::{Settings, Warning};
 use klamm_quorum::Rebuilt;
 use tokio::runtime::Builder;
 
+use crate::descriptors::Descriptors;
 use crate::directories::Directories;
 use crate::listeners::Listeners;
 use crate::node::Node;
@@ -33,7 +35,8 @@ pub type Stop = Pin<Box<dyn Future<Output = ()>>>;
 pub fn run(settings: Settings, warnings: &[Warning], stop: Stop) -> Result<()> {
     // What commonly fails comes first, so that its error is all that is printed.
     let listeners = Listeners::bind(&settings)?;
-    let directories = Directories::open(&settings)?;
+    let descriptors = Descriptors::share_out();
+    let directories = Directories::open(&settings, descriptors)?;
 
     let data = Builder::new_multi_thread().thread_name("data").enable_all().build()?;
     let mut control = Builder::new_multi_thread();
@@ -43,7 +46,7 @@ pub fn run(settings: Settings, warnings: &[Warning], stop: Stop) -> Result<()> {
         let signals = StopSignals::listen()?;
         let node = Node::open(settings, directories, &listeners, data.handle().clone()).await?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        node.run(listeners, signals, stop).await
+        node.run(listeners, descriptors, signals, stop).await
     });
     // All that must be durable is by now, and a thread may be stuck in a stalled disk.
     data.shutdown_background();
@@ -55,5 +58,13 @@ pub fn run(settings: Settings, warnings: &[Warning], stop: Stop) -> Result<()> {
 pub fn rebuild_quorum(settings: &Settings) -> Result<Rebuilt> {
     let path = &settings.node.metadata_dir;
     ensure!(path.is_dir(), "there is no data directory {path:?}; give the node's own settings");
-    Ok(klamm_quorum::rebuild(&Directories::open(settings)?.metadata, settings)?)
+    let directories = Directories::open(settings, Descriptors::share_out())?;
+    let rebuilt = klamm_quorum::rebuild(&directories.metadata, settings)?;
+    if settings.node.roles.broker && directories.clean_stop().is_none() {
+        tracing::warn!(
+            "this broker did not stop cleanly, so it may lack records and will not lead by itself; \
+             once it runs, use kafka-leader-election --election-type unclean --all-topic-partitions"
+        );
+    }
+    Ok(rebuilt)
 }

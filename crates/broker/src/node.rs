@@ -22,6 +22,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use crate::descriptors::Descriptors;
 use crate::directories::Directories;
 use crate::listeners::{Bound, Listeners, addresses};
 use crate::membership::{self, Membership};
@@ -74,26 +75,28 @@ impl Node {
     pub async fn run(
         self,
         listeners: Listeners,
-        mut signals: StopSignals,
+        descriptors: Descriptors,
+        signals: StopSignals,
         stop: crate::Stop,
     ) -> Result<()> {
         let Listeners { broker, controller, http } = listeners;
         self.data.spawn(self.metrics.clone().keep_up());
-        http.into_iter().try_for_each(|listener| self.serve_http(listener))?;
+        http.into_iter().try_for_each(|listener| self.serve_http(listener, descriptors.http))?;
         let for_ever = CancellationToken::new();
         for bound in controller {
-            tokio::spawn(self.serve(bound, for_ever.clone()));
+            tokio::spawn(self.serve(bound, descriptors.peers, for_ever.clone()));
         }
 
+        let signalled = signals.stop_then_exit();
         let ending = pin!(async {
             tokio::select! {
-                () = signals.next() => Ok(()),
+                () = signalled.cancelled() => Ok(()),
                 () = stop => Ok(()),
                 fault = self.quorum.failed() => Err(anyhow!(fault)),
             }
         });
         let outcome = if self.settings.current().node.roles.broker {
-            self.run_broker(broker, ending).await
+            self.run_broker(broker, descriptors.clients, ending).await
         } else {
             self.run_controller(ending).await
         };
@@ -111,7 +114,12 @@ impl Node {
         Ok(())
     }
 
-    async fn run_broker(&self, listeners: Vec<Bound>, mut ending: Ending<'_>) -> Result<()> {
+    async fn run_broker(
+        &self,
+        listeners: Vec<Bound>,
+        connections_max: usize,
+        mut ending: Ending<'_>,
+    ) -> Result<()> {
         let (broker, image) = tokio::select! {
             ended = &mut ending => return ended,
             registered = self.register(&listeners) => registered?,
@@ -131,8 +139,9 @@ impl Node {
         let serving = async {
             // Until then, a lone broker would tell its clients that the cluster has none.
             let _ = self.replicas.watch().wait_for(|view| view.image().is_active(broker.id)).await;
+            let share = connections_max / listeners.len().max(1);
             for bound in listeners {
-                connections.spawn_on(self.serve(bound, close.clone()), &self.data);
+                connections.spawn_on(self.serve(bound, share, close.clone()), &self.data);
             }
             tracing::info!("node {} is ready", broker.id);
             yield_while_stalled(&self.directories.logs, &membership, &self.quorum, &self.settings)
@@ -234,11 +243,16 @@ impl Node {
         }
     }
 
-    fn serve(&self, bound: Bound, stop: CancellationToken) -> impl Future<Output = ()> + use<> {
+    fn serve(
+        &self,
+        bound: Bound,
+        connections_max: usize,
+        stop: CancellationToken,
+    ) -> impl Future<Output = ()> + use<> {
         bound.announce();
         let network = &self.settings.current().network;
         let (frame_bytes_max, idle_timeout) = (network.request_bytes_max, network.idle_timeout);
-        let limits = Limits { frame_bytes_max, idle_timeout, sendfile: true };
+        let limits = Limits { connections_max, frame_bytes_max, idle_timeout, sendfile: true };
         let service = self.api.service(bound.advertised.listener.clone());
         async move {
             if let Err(error) = bound.listener.serve(service, limits, stop).await {
@@ -247,7 +261,7 @@ impl Node {
         }
     }
 
-    fn serve_http(&self, listener: Listener) -> Result<()> {
+    fn serve_http(&self, listener: Listener, connections_max: usize) -> Result<()> {
         tracing::info!("HTTP listens on {}: /metrics, /healthz and /readyz", addresses(&listener));
         let observer = Arc::new(Observer {
             settings: self.settings.clone(),
@@ -257,7 +271,8 @@ impl Node {
             has_caught_up: false.into(),
         });
         for socket in listener.into_tokio()? {
-            tokio::spawn(klamm_http::serve(socket, observer.clone(), self.metrics.clone()));
+            let (observer, metrics) = (observer.clone(), self.metrics.clone());
+            tokio::spawn(klamm_http::serve(socket, connections_max, observer, metrics));
         }
         Ok(())
     }

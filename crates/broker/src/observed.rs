@@ -23,6 +23,10 @@ pub(crate) struct Observer {
 impl Observed for Observer {
     fn readiness(&self) -> Result<(), &'static str> {
         let node = &self.settings.current().node;
+        // Until then, taking another voter down could cost the quorum.
+        if node.roles.controller && !self.quorum.is_seated() {
+            return Err("waiting for a seat in the quorum");
+        }
         if !node.roles.broker {
             let has_metadata = self.quorum.images().borrow().cluster().is_some();
             let is_ready = has_metadata && self.quorum.status().leader.is_some();

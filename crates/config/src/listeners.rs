@@ -32,7 +32,11 @@ pub(crate) fn read(
     warnings: &mut Vec<Warning>,
 ) -> Result<Listeners, SettingError> {
     let bound = endpoints(lookup, LISTENERS)?;
-    let controller = lookup.items(CONTROLLER_LISTENER_NAMES, "a listener's name", name)?;
+    let controller = lookup.items(
+        CONTROLLER_LISTENER_NAMES,
+        "a listener's name, of ASCII letters, digits, '_' and '-'",
+        name,
+    )?;
     check_protocols(lookup, &bound, &controller)?;
     check_ports(lookup, &bound)?;
     check_roles(lookup, roles, quorum, &bound, &controller)?;

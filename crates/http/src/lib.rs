@@ -1,5 +1,6 @@
 //! Metrics and health probes over HTTP.
 
+mod limited;
 mod prometheus;
 
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 pub use prometheus::Metrics;
 use tokio::net::TcpListener;
+
+use crate::limited::LimitedListener;
 
 /// The node that the pages are about.
 pub trait Observed: Send + Sync + 'static {
@@ -29,14 +32,19 @@ struct Pages {
 }
 
 /// Serves until it is dropped.
-pub async fn serve(listener: TcpListener, node: Arc<dyn Observed>, metrics: Metrics) {
+pub async fn serve(
+    listener: TcpListener,
+    connections_max: usize,
+    node: Arc<dyn Observed>,
+    metrics: Metrics,
+) {
     let routes = Router::new()
         .route("/healthz", get(async || "alive\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape))
         .with_state(Pages { node, metrics });
     // It retries after every error, so it never returns one.
-    let _ = axum::serve(listener, routes).await;
+    let _ = axum::serve(LimitedListener::new(listener, connections_max), routes).await;
 }
 
 async fn readiness(State(pages): State<Pages>) -> (StatusCode, String) {

@@ -45,6 +45,8 @@ pub trait Service: Send + Sync + 'static {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// Further ones are closed at once, so that they cannot take the descriptors of files.
+    pub connections_max: usize,
     pub frame_bytes_max: usize,
     pub idle_timeout: Duration,
     /// False sends files through memory, as on systems without `sendfile`.

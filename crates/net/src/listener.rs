@@ -100,6 +100,12 @@ impl Listener {
         let accept_on = async |listener: TcpListener| {
             while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
                 match accepted {
+                    Ok((_, peer)) if connections.len() >= limits.connections_max => {
+                        let open = connections.len();
+                        tracing::warn!(
+                            "refusing a connection from {peer}: {open} are open already"
+                        );
+                    }
                     Ok((socket, peer)) => {
                         // It fails only on a socket that is already closed.
                         let _ = socket.set_nodelay(true);

@@ -31,6 +31,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use klamm_config::SharedSettings;
 use klamm_metadata::request::Question;
 use klamm_metadata::{Image, Revision};
@@ -71,6 +72,9 @@ pub struct Status {
 }
 
 /// A node's handle on the quorum, for use from any runtime.
+///
+/// Its futures are boxed where they reach Raft, or every crate that awaits one would compile
+/// openraft again.
 #[derive(Clone)]
 pub struct Quorum(Arc<Shared>);
 
@@ -88,27 +92,29 @@ struct Shared {
 impl Quorum {
     /// Puts the quorum's tasks and sockets on the current runtime, and returns without waiting for
     /// other nodes. `controller_address` is this node's controller listener, as advertised.
-    pub async fn start(
+    pub fn start(
         settings: SharedSettings,
         directory: Arc<LogDirectory>,
         controller_address: Option<HostPort>,
-    ) -> Result<Self, StartError> {
-        report::register();
-        let node = Arc::new(Node::new(settings, directory, controller_address));
-        let quorum = Self(Arc::new(Shared {
-            node: node.clone(),
-            voter: OnceLock::new(),
-            newcomer: None.into(),
-            heartbeat_line: None.into(),
-            errand_lines: Semaphore::new(ERRAND_LINES_MAX),
-            room_for_pieces: Arc::new(Semaphore::new(PIECES_BYTES_MAX)),
-        }));
-        if node.settings.current().node.roles.controller {
-            quorum.start_controller().await?;
-        } else {
-            node.spawn(observer::follow(node.clone()));
-        }
-        Ok(quorum)
+    ) -> BoxFuture<'static, Result<Self, StartError>> {
+        Box::pin(async move {
+            report::register();
+            let node = Arc::new(Node::new(settings, directory, controller_address));
+            let quorum = Self(Arc::new(Shared {
+                node: node.clone(),
+                voter: OnceLock::new(),
+                newcomer: None.into(),
+                heartbeat_line: None.into(),
+                errand_lines: Semaphore::new(ERRAND_LINES_MAX),
+                room_for_pieces: Arc::new(Semaphore::new(PIECES_BYTES_MAX)),
+            }));
+            if node.settings.current().node.roles.controller {
+                quorum.start_controller().await?;
+            } else {
+                node.spawn(observer::follow(node.clone()));
+            }
+            Ok(quorum)
+        })
     }
 
     /// Committed images. Their revisions only grow. The first may be empty, or an old one from
@@ -123,7 +129,7 @@ impl Quorum {
         question: Q,
         deadline: Instant,
     ) -> Result<Answered<Q::Answer>, AskError> {
-        match self.send_errand(Errand::Decide(question.into()), deadline).await? {
+        match self.errand(Errand::Decide(question.into()), deadline).await? {
             Outcome::Decided(Answered { answer, revision }) => {
                 Ok(Answered { answer: Q::answer(answer).ok_or(AskError::Unknown)?, revision })
             }
@@ -133,10 +139,18 @@ impl Quorum {
 
     /// Asks the leader, and gives up after a few seconds.
     pub async fn describe(&self) -> Result<QuorumDescription, AskError> {
-        match self.send_errand(Errand::Describe, Instant::now() + DESCRIBE_TIME).await {
+        match self.errand(Errand::Describe, Instant::now() + DESCRIBE_TIME).await {
             Ok(Outcome::Described(description)) => Ok(description),
             _ => Err(AskError::NoController),
         }
+    }
+
+    fn errand(
+        &self,
+        errand: Errand,
+        deadline: Instant,
+    ) -> BoxFuture<'_, Result<Outcome, AskError>> {
+        Box::pin(self.send_errand(errand, deadline))
     }
 
     pub fn status(&self) -> Status {
@@ -148,6 +162,11 @@ impl Quorum {
         }
     }
 
+    /// Whether the committed membership has this controller in the place that it should have.
+    pub fn is_seated(&self) -> bool {
+        self.0.voter.get().is_some_and(|voter| membership::is_seated(voter))
+    }
+
     /// Resolves, with the cause, when the node must stop.
     pub async fn failed(&self) -> String {
         self.0.node.failed().await
@@ -155,10 +174,12 @@ impl Quorum {
 
     /// Gives the leadership away, if this node has it and another can take it. Takes a second at
     /// most, during which the controller listener must still be served.
-    pub async fn hand_over(&self) {
-        if let Some(voter) = self.0.voter.get() {
-            voter.hand_over().await;
-        }
+    pub fn hand_over(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            if let Some(voter) = self.0.voter.get() {
+                voter.hand_over().await;
+            }
+        })
     }
 
     /// Ends every task, and finishes the writes that are under way.

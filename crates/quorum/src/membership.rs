@@ -60,6 +60,11 @@ fn is_settled(voter: &Voter) -> bool {
     has_leader && next_step(voter.membership().membership(), &application(voter)).is_none()
 }
 
+pub fn is_seated(voter: &Voter) -> bool {
+    let committed = voter.machine.applied().borrow().meta.last_membership.clone();
+    next_step(committed.membership(), &application(voter)).is_none()
+}
+
 fn application(voter: &Voter) -> Application {
     let (node, settings) = (&voter.node, voter.node.settings.current());
     let listed = listed_address(node, voter.id);
@@ -106,6 +111,10 @@ async fn apply(voter: &Voter) -> Result<(), String> {
         None if absent.is_empty() => return Err("waiting for the quorum to elect a leader".into()),
         None => return Err(format!("the quorum has no leader; waiting for {}", absent.join(", "))),
     };
+    if let Err(CallError::Refused(twin @ Refusal::DuplicateNode(_))) = &answer {
+        // Lying in wait would take that node's seat as soon as it restarts.
+        node.fail(format!("the quorum refuses this node: {twin}"));
+    }
     answer
         .map(drop)
         .map_err(|why| format!("waiting for the quorum's leader to admit this node: {why}"))

@@ -80,10 +80,11 @@ async fn find_leader(node: &Node, known: Option<&Leader>) -> (Peer, Leader) {
         let (term, theirs) = (greeting.leads()?, greeting.formation()?.lineage());
         let is_later =
             known.is_none_or(|known| (term, greeting.voter.node) > (known.term, known.node));
+        let is_other = known.is_none_or(|known| known.id() != (greeting.voter.node, term));
         let fits = match &ours {
             // Whoever first brings a node metadata of another cluster makes it stop.
             None => is_later,
-            Some(ours) => (theirs == *ours && is_later) || theirs.supersedes(ours),
+            Some(ours) => (theirs == *ours && is_later) || (theirs.supersedes(ours) && is_other),
         };
         fits.then_some((greeting.voter.node, term))
     };

@@ -16,8 +16,7 @@ const COMPLAINT_LIFE: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Pulse {
     state: Mutex<State>,
-    /// A connection that a leader used has closed.
-    pub link_closed: Notify,
+    link_closed: Notify,
     /// A leader's message arrived while this voter wanted an election.
     heard_again: Notify,
 }
@@ -31,6 +30,8 @@ struct State {
     impatient: Option<Vote>,
     /// The leader that this voter gave up on, and when it was last heard.
     lapsed: Option<(NodeId, Instant)>,
+    /// The latest leader whose connection has closed, until the watchdog has looked into it.
+    closed: Option<Vote>,
     cannot_call_back: bool,
     is_muted: bool,
     /// When each follower last said that it cannot connect to this leader.
@@ -52,8 +53,14 @@ impl Pulse {
     /// For when the vote has changed, and with it this voter's role.
     pub fn begin_role(&self) {
         let mut state = self.state.lock();
-        let State { unanswered, lapsed, .. } = *state;
-        *state = State { last_heard: Some(Instant::now()), unanswered, lapsed, ..State::default() };
+        let State { unanswered, lapsed, closed, .. } = *state;
+        *state = State {
+            last_heard: Some(Instant::now()),
+            unanswered,
+            lapsed,
+            closed,
+            ..State::default()
+        };
     }
 
     pub fn listen(&self) -> Listening<'_> {
@@ -88,6 +95,20 @@ impl Pulse {
     pub async fn patience_restored(&self) {
         while self.state.lock().impatient.is_some() {
             self.heard_again.notified().await;
+        }
+    }
+
+    pub fn note_closed_link(&self, leader: Vote) {
+        let mut state = self.state.lock();
+        if state.closed.is_none_or(|closed| closed <= leader) {
+            state.closed = Some(leader);
+            self.link_closed.notify_one();
+        }
+    }
+
+    pub async fn closed_link(&self, leader: Vote) {
+        while self.state.lock().closed.take_if(|closed| *closed == leader).is_none() {
+            self.link_closed.notified().await;
         }
     }
 

@@ -184,7 +184,7 @@ impl Voter {
     /// Resolves once the leader's connection has closed and its port shows that it leads no more.
     async fn disappearance(&self, vote: Vote) {
         loop {
-            self.pulse.link_closed.notified().await;
+            self.pulse.closed_link(vote).await;
             let Some(address) = self.address_of(vote.leader_id.node_id) else { continue };
             for _ in 0..PROBES {
                 match Peer::new(address.clone()).greet().await {

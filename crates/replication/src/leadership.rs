@@ -84,6 +84,10 @@ impl Leadership {
         self.proposal.as_ref()
     }
 
+    pub fn resign(&mut self, state: &PartitionState, node: NodeId) {
+        self.proposal = self.proposal.take().or_else(|| resignation(state, node));
+    }
+
     /// Each follower with what it is known to hold.
     pub fn follower_ends(&self) -> impl Iterator<Item = (NodeId, Option<Offset>)> {
         self.followers.iter().map(|follower| (follower.id, follower.end()))

@@ -219,7 +219,10 @@ impl Partition {
                 Err((error, _)) => error,
             };
             return Err(match self.note_failure(error) {
-                ReadError::Disk => AppendError::Disk,
+                ReadError::Disk => {
+                    _ = self.update(|guarded| guarded.replica().map(Replica::resign));
+                    AppendError::Disk
+                }
                 _ => AppendError::NotLeader,
             });
         }

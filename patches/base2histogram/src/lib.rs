@@ -1,6 +1,6 @@
 //! Takes the place of `base2histogram`, with the few items that openraft names.
 //!
-//! The real crate fills 46 MiB of tables when its first histogram is made, which is more than all
+//! The real crate fills 25 MiB of tables when its first histogram is made, which is more than all
 //! the rest of an idle node. openraft makes histograms even without its `runtime-stats` feature,
 //! but only that feature reads them. So these keep nothing.
 

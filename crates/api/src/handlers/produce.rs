@@ -27,6 +27,8 @@ const FIRST_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_HINTS: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// How long one request may keep a thread from the other connections.
+const TURN: Duration = Duration::from_millis(2);
 
 /// A batch that waits to be acknowledged, and its place in the response.
 struct Waiting {
@@ -45,6 +47,7 @@ pub(crate) async fn produce(call: &Call<'_>, request: ProduceRequest) -> Answer<
     let (view, version) = (call.api.replicas.view(), call.version);
     let mut response = ProduceResponse::default();
     let mut waiting = Vec::new();
+    let mut turn_started = Instant::now();
     for data in &request.topic_data {
         let topic = find_topic(&view, version, &data.name, data.topic_id.into());
         let mut results = Vec::with_capacity(data.partition_data.len());
@@ -59,7 +62,11 @@ pub(crate) async fn produce(call: &Call<'_>, request: ProduceRequest) -> Answer<
                 Err(refused) => refuse(&mut result, refused, version),
             }
             results.push(result);
-            tokio::task::coop::consume_budget().await;
+            // A few bytes can take long to decompress.
+            if turn_started.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                turn_started = Instant::now();
+            }
         }
         // The name is copied, so that waiting does not pin the request's buffer.
         let results = TopicProduceResponse::default().with_partition_responses(results);

@@ -21,8 +21,12 @@ use tokio_util::sync::CancellationToken;
 use crate::{Hangup, Limits, Listener, MemoryBudget, Reply, Response, Service, SocketBuffers};
 
 const MIB: usize = 1 << 20;
-const LIMITS: Limits =
-    Limits { frame_bytes_max: 100 * MIB, idle_timeout: Duration::from_secs(600), sendfile: true };
+const LIMITS: Limits = Limits {
+    connections_max: 10_000,
+    frame_bytes_max: 100 * MIB,
+    idle_timeout: Duration::from_secs(600),
+    sendfile: true,
+};
 const IMPATIENT: Limits = Limits { idle_timeout: Duration::from_millis(400), ..LIMITS };
 /// Only a test that fails waits this long.
 const DEADLINE: Duration = Duration::from_secs(25);

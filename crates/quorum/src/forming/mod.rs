@@ -32,6 +32,7 @@ impl Quorum {
     pub(crate) async fn start_controller(&self) -> Result<(), StartError> {
         let node = self.0.node.clone();
         if let Some((enrolment, stored)) = off_runtime(move || open(&node)).await? {
+            check_among_own(&self.0.node, &enrolment).await?;
             return self.become_member(enrolment, stored).await;
         }
         let quorum = self.clone();
@@ -101,6 +102,25 @@ impl Quorum {
             }
             previous = Some(step);
         }
+    }
+}
+
+/// A disk that is a whole quorum by itself needs nobody, and would serve its own cluster at
+/// another's address. Only a majority counts, so that one stray node cannot stop the others.
+async fn check_among_own(node: &Node, enrolment: &Enrolment) -> Result<(), StartError> {
+    let Enrolment { voter, formation, .. } = enrolment;
+    if is_alone(node) || formation.founders.len() > 1 {
+        return Ok(());
+    }
+    let listed = greet_listed(node, &Greeting { voter: *voter, standing: Standing::Joining }).await;
+    let clusters = listed.iter().filter_map(|listed| listed.greeting.as_ref().ok()?.formation());
+    let others: Vec<_> = clusters.filter(|theirs| theirs.cluster != formation.cluster).collect();
+    match others.first().filter(|_| 2 * others.len() > listed.len()) {
+        Some(theirs) => {
+            let (expected, found) = (formation.cluster.clone(), theirs.cluster.clone());
+            Err(StartError::OtherCluster { expected, found })
+        }
+        None => Ok(()),
     }
 }
 

@@ -108,11 +108,10 @@ impl Stint<'_> {
         let desk = Desk(sender);
         let (mut decider, mut batch) = Decider::take_over(self.voter).await;
         let mut events = Vec::new();
-        let mut is_open = false;
+
         while self.conclude(batch, &desk).await {
-            if !std::mem::replace(&mut is_open, true) {
-                self.set_desk(Some(desk.clone()));
-            }
+            // Every time, since a leader that was cut off for a moment has lost its desk.
+            self.set_desk(Some(desk.clone()));
             if decider.is_idle() {
                 let arrival = queue.recv_many(&mut events, QUEUE_MAX);
                 tokio::select! {
@@ -137,9 +136,14 @@ impl Stint<'_> {
     }
 
     fn set_desk(&self, desk: Option<Desk>) {
-        self.voter.node.view.send_modify(|view| {
-            view.desk = desk.filter(|_| self.is_current(view));
-            report::is_active(view.desk.is_some());
+        self.voter.node.view.send_if_modified(|view| {
+            let desk = desk.filter(|_| self.is_current(view));
+            let changes = desk.is_some() != view.desk.is_some();
+            if changes {
+                report::is_active(desk.is_some());
+                view.desk = desk;
+            }
+            changes
         });
     }
 

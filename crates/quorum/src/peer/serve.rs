@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use klamm_metadata::request::Request;
 use klamm_protocol::{
     DecodeError, EncodeError, RequestHead, decode_peer_request, encode_peer_response,
@@ -16,7 +17,7 @@ use super::{Answer, Call, Errand, RaftMessage, Refusal};
 use crate::formation::Lineage;
 use crate::leader::Desk;
 use crate::pulse::Pulse;
-use crate::raft::{Snapshot, Types, decode};
+use crate::raft::{Snapshot, Types, Vote, decode};
 use crate::voter::Voter;
 use crate::{AskError, Quorum, membership, observer};
 
@@ -35,8 +36,8 @@ pub enum ServeError {
 pub struct PeerLink {
     /// The broker whose heartbeats came this way, and where they went.
     heartbeats: Option<(NodeId, Desk)>,
-    /// Set once a leader has used the connection.
-    pulse: Option<Arc<Pulse>>,
+    /// The leader whose entries or heartbeats came this way.
+    leader: Option<(Vote, Arc<Pulse>)>,
     pieces: Vec<u8>,
     held: Vec<OwnedSemaphorePermit>,
     /// Bytes, shared by all links.
@@ -48,8 +49,8 @@ impl Drop for PeerLink {
         if let Some((broker, desk)) = &self.heartbeats {
             desk.link_closed(*broker);
         }
-        if let Some(pulse) = &self.pulse {
-            pulse.link_closed.notify_one();
+        if let Some((leader, pulse)) = &self.leader {
+            pulse.note_closed_link(*leader);
         }
     }
 }
@@ -77,7 +78,7 @@ impl Quorum {
         let room_for_pieces = self.0.room_for_pieces.clone();
         PeerLink {
             heartbeats: None,
-            pulse: None,
+            leader: None,
             pieces: Vec::new(),
             held: Vec::new(),
             room_for_pieces,
@@ -86,7 +87,16 @@ impl Quorum {
 
     /// Answers a frame, without its size prefix, whose header names the private API key. Gives the
     /// whole response frame. After an error, close the connection.
-    pub async fn serve(
+    pub fn serve<'a>(
+        &'a self,
+        link: &'a mut PeerLink,
+        version: i16,
+        frame: Bytes,
+    ) -> BoxFuture<'a, Result<Bytes, ServeError>> {
+        Box::pin(self.serve_frame(link, version, frame))
+    }
+
+    async fn serve_frame(
         &self,
         link: &mut PeerLink,
         version: i16,
@@ -172,7 +182,7 @@ impl Voter {
                     return Err(Refusal::Inconsistent);
                 }
                 let _listening = (request.vote >= self.vote()).then(|| {
-                    link.pulse = Some(self.pulse.clone());
+                    link.leader = Some((request.vote, self.pulse.clone()));
                     self.pulse.listen()
                 });
                 let can_call_back = self.pulse.can_call_back();

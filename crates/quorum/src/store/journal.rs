@@ -93,7 +93,8 @@ impl Journal {
         self.checkpoint()
     }
 
-    fn checkpoint(&mut self) -> Result<()> {
+    /// Entries that go missing after this are damage, and no longer pass for a torn tail.
+    pub fn checkpoint(&mut self) -> Result<()> {
         let folder = self.folder.clone();
         let log = self.log_mut()?;
         folder.with_reserve(|| log.checkpoint(log.end()))

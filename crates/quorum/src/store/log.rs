@@ -110,7 +110,8 @@ impl LogStore {
 
     /// Finishes the queued jobs and refuses later ones.
     pub async fn close(&self) {
-        if self.queue(|_| Err(StorageError::Retired)).await.is_ok() {
+        if self.queue(|journal| journal.checkpoint().and(Err(StorageError::Retired))).await.is_ok()
+        {
             self.jobs.closed().await;
         }
     }

@@ -63,12 +63,12 @@ impl Stored {
         {
             journal.restart_at(purged.index + 1)?;
         }
+        if journal.end() == 0 && vote.is_some() {
+            return Err(folder.damaged("the log is missing"));
+        }
         if let Some(first) = enrolment.formation.first_entry(enrolment.voter)
             && journal.end() == 0
         {
-            if vote.is_some() {
-                return Err(folder.damaged("the log is missing"));
-            }
             journal.append(&[first])?;
         }
         journal.check_from(purged.next_index())?;

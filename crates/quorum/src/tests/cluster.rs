@@ -15,7 +15,7 @@ use klamm_metadata::request::{
 use klamm_metadata::{FeatureLevel, Image, Registration, Revision};
 use klamm_net::{Hangup, Limits, Listener, MemoryBudget, Reply, Service, SocketBuffers};
 use klamm_protocol::{RequestHead, decode_peer_request};
-use klamm_storage::{FileCache, LogDirectory, RealDisk};
+use klamm_storage::{Disk, FileCache, LogDirectory, RealDisk};
 use klamm_types::{
     DirectoryId, Endpoint, HostPort, IncarnationId, ListenerName, NodeId, SecurityProtocol, TopicId,
 };
@@ -149,6 +149,7 @@ pub struct Cluster {
     running: BTreeMap<i32, Running>,
     voters: i32,
     pub by_bootstrap_servers: bool,
+    pub disk: Arc<dyn Disk>,
     pub ports: BTreeMap<i32, u16>,
     pub extra: Vec<(&'static str, &'static str)>,
     root: TempDir,
@@ -178,7 +179,15 @@ impl Cluster {
     pub fn planned(voters: i32) -> Self {
         let ports = (1..=voters + 1).map(|id| (id, free_port())).collect();
         let (running, root) = (BTreeMap::new(), TempDir::new().unwrap());
-        Self { running, voters, by_bootstrap_servers: false, ports, extra: Vec::new(), root }
+        Self {
+            running,
+            voters,
+            by_bootstrap_servers: false,
+            disk: Arc::new(RealDisk::NATIVE),
+            ports,
+            extra: Vec::new(),
+            root,
+        }
     }
 
     pub fn of(voters: i32) -> Self {
@@ -225,7 +234,7 @@ impl Cluster {
     }
 
     pub fn directory(&self, id: i32) -> LogDirectory {
-        let (disk, files) = (Arc::new(RealDisk::NATIVE), FileCache::new(16));
+        let (disk, files) = (self.disk.clone(), FileCache::new(16));
         LogDirectory::open(disk, files, &self.path(id), NodeId(id), DirectoryId::random()).unwrap()
     }
 
@@ -247,7 +256,12 @@ impl Cluster {
             budget: MemoryBudget::new(64 << 20),
             loss: loss.clone(),
         };
-        let limits = Limits { frame_bytes_max: 1 << 20, idle_timeout: PATIENCE, sendfile: false };
+        let limits = Limits {
+            connections_max: 1000,
+            frame_bytes_max: 1 << 20,
+            idle_timeout: PATIENCE,
+            sendfile: false,
+        };
         runtime.spawn(listener.serve(Arc::new(door), limits, CancellationToken::new()));
         self.running.insert(id, Running { runtime, quorum, address, loss });
         Ok(())

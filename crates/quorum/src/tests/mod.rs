@@ -1,6 +1,7 @@
 //! Whole quorums on loopback.
 
 mod cluster;
+mod disks;
 mod failover;
 mod forming;
 mod lone;

@@ -62,7 +62,10 @@ fn large_entries_and_snapshots_reach_everybody() {
     eventually("it is fenced", || cluster.node(leader).image().is_fenced(NodeId(absent)));
     let needed = cluster.node(leader).quorum.0.voter.get().unwrap().log.last();
     let raft = cluster.node(leader).quorum.0.voter.get().unwrap().raft.clone();
-    (0..70).for_each(|_| drop(cluster.node(leader).ask(AllocateProducerIds)));
+    // The newest entries outlive a snapshot.
+    for _ in 0..70 {
+        cluster.node(leader).ask(AllocateProducerIds);
+    }
     eventually("the entries that it lacks are purged", || {
         cluster.node(leader).wait(raft.trigger().snapshot()).unwrap();
         raft.metrics().borrow_watched().purged >= needed

@@ -133,6 +133,13 @@ impl Replica {
         }
     }
 
+    /// Asks for another in-sync replica to lead. Without one, this one can at least serve reads.
+    pub fn resign(&mut self) {
+        if let Some(leadership) = self.leadership.as_mut().filter(|_| self.state.isr.len() > 1) {
+            leadership.resign(&self.state, self.node);
+        }
+    }
+
     /// To send to the controller, again and again, until it lapses.
     pub fn isr_proposal(&self) -> Option<&IsrProposal> {
         self.leadership.as_ref()?.proposal()

@@ -91,9 +91,18 @@ impl LogDirectory {
                 identity
             }
         };
-        let clean_stop = match CLEAN_STOP_FORMAT.read(&*disk, &path.join(CLEAN_STOP_FILE)) {
-            Err(StorageError::Damaged { .. }) => None,
-            marker => marker?,
+        let marker: Option<(_, u64)> =
+            match CLEAN_STOP_FORMAT.read(&*disk, &path.join(CLEAN_STOP_FILE)) {
+                Err(StorageError::Damaged { .. }) => None,
+                marker => marker?,
+            };
+        let clean_stop = match marker {
+            Some((epoch, left)) if fingerprint(&*disk, path)? == left => Some(epoch),
+            Some(_) => {
+                tracing::warn!("the partitions in {path:?} have changed since the clean stop");
+                None
+            }
+            None => None,
         };
         let (identity, emptying) = (Mutex::new(identity), Mutex::new(()));
         Ok(Self { disk, files, path: path.into(), identity, clean_stop, emptying, _lock: lock })
@@ -147,7 +156,8 @@ impl LogDirectory {
 
     /// Promises the next process that nothing written here was lost.
     pub fn mark_clean_stop(&self, epoch: BrokerEpoch) -> Result<()> {
-        CLEAN_STOP_FORMAT.write(&*self.disk, &self.path.join(CLEAN_STOP_FILE), &epoch)
+        let marker = (epoch, fingerprint(&*self.disk, &self.path)?);
+        CLEAN_STOP_FORMAT.write(&*self.disk, &self.path.join(CLEAN_STOP_FILE), &marker)
     }
 
     /// Writes through to the device, to show that it still answers.
@@ -185,16 +195,13 @@ impl LogDirectory {
         let name = location.path.file_name().unwrap_or_default().to_string_lossy();
         let index = name.rsplit('-').next().unwrap_or_default();
         let topic = location.topic.unwrap_or_default();
-        let mut copy = 0;
-        loop {
-            let target = self.path.join(TRASH).join(format!("{topic}-{index}.{copy}"));
-            match self.move_folder(&location.path, &target) {
-                // A partition can leave a broker twice before the trash is emptied.
-                Err(error) if error.is(ErrorKind::DirectoryNotEmpty) => copy += 1,
-                Err(error) if error.is(ErrorKind::AlreadyExists) => copy += 1,
-                Err(error) if error.is_not_found() => return Ok(()),
-                result => return result,
-            }
+        let target = self.path.join(TRASH).join(format!("{topic}-{index}"));
+        // The trash may hold the same partition already, or the disk be too full to move it.
+        let removed = (self.move_folder(&location.path, &target))
+            .or_else(|_| self.disk.remove_tree(&location.path).at(&location.path));
+        match removed {
+            Err(error) if error.is_not_found() => Ok(()),
+            result => result,
         }
     }
 
@@ -229,6 +236,28 @@ impl LogDirectory {
         self.disk.create_directory(parent(to)).at(to)?;
         self.disk.rename(from, to).at(from)
     }
+}
+
+/// Changes if a partition's folder, topic id or records go missing. Without it, a lost folder
+/// would pass for an unwritten partition, and its replica would be trusted to lead.
+fn fingerprint(disk: &dyn Disk, directory: &Path) -> Result<u64> {
+    let mut sum = 0u64;
+    for folder in disk.list(directory).at(directory)? {
+        if folder.size.is_some() || parse_folder_name(&folder.name).is_none() {
+            continue;
+        }
+        let path = directory.join(&folder.name);
+        let files = disk.list(&path).at(&path)?;
+        let segments = files.iter().filter(|file| file.name.ends_with(".log"));
+        let bytes: u64 = segments.filter_map(|segment| segment.size).sum();
+        // A folder without records may not be durable, and its loss is none.
+        if bytes > 0 {
+            let topic = read_topic_id(disk, &path)?.unwrap_or_default();
+            let facts = format!("{} {topic} {bytes}", folder.name);
+            sum = sum.wrapping_add(crc32c::crc32c(facts.as_bytes()).into());
+        }
+    }
+    Ok(sum)
 }
 
 fn refused(path: &Path, reason: impl Into<String>) -> DirectoryError {

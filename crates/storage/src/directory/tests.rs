@@ -148,6 +148,34 @@ fn a_clean_stop_is_remembered_until_the_first_write() {
 }
 
 #[test]
+fn a_stop_is_not_clean_once_a_partition_has_lost_something() {
+    let losses: [fn(&FakeDisk, &Path); 3] = [
+        |disk, folder| disk.remove_tree(folder).unwrap(),
+        |disk, folder| put(disk, &folder.join("partition.metadata"), b""),
+        |disk, folder| put(disk, &folder.join("00000000000000000000.log"), b""),
+    ];
+    for lose in losses {
+        let disk = FakeDisk::default();
+        let directory = open(&disk);
+        let folders = [0, 1].map(|index| written(&directory, index).retire().path);
+        directory.mark_clean_stop(BrokerEpoch(7)).unwrap();
+        drop(directory);
+        assert_eq!(open(&disk).clean_stop(), Some(BrokerEpoch(7)));
+        lose(&disk, &folders[1]);
+        assert_eq!(open(&disk).clean_stop(), None);
+    }
+}
+
+#[test]
+fn a_partition_is_discarded_even_if_the_trash_is_unusable() {
+    let disk = FakeDisk::default();
+    let directory = open(&disk);
+    put(&disk, &Path::new(PATH).join(TRASH), b"");
+    directory.discard(&written(&directory, 0).retire()).unwrap();
+    assert!(directory.find_logs().unwrap().is_empty());
+}
+
+#[test]
 fn a_damaged_marker_is_no_clean_stop_and_a_newer_one_is_refused() {
     let (disk, marker) = (FakeDisk::default(), Path::new(PATH).join(CLEAN_STOP_FILE));
     open(&disk).probe().unwrap();

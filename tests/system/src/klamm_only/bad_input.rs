@@ -165,3 +165,30 @@ fn a_batch_that_is_broken_under_a_right_crc_is_refused_and_stores_nothing() {
     assert_eq!(client.append(&topic, 0, &Batch::of(["the first"])), 0);
     assert_eq!(client.values(&topic, 0), ["the first"]);
 }
+
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn no_fetch_session_keeps_an_illegal_topic_name() {
+    let topic = Topic { name: "x".repeat(30_000), ..Topic::unknown() };
+    let request = fetch_request(&topic, [(0, 0)]).with_session_epoch(0);
+    assert_eq!(shared().client().call(7, &request).session_id, 0);
+}
+
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn idle_connections_leave_descriptors_for_the_logs() {
+    let mut broker = Broker::new();
+    broker.limit_open_files(256).start();
+    let mut client = broker.client();
+    let connect = |address| std::net::TcpStream::connect(address).unwrap();
+    let addresses = [broker.address(), broker.http_address()].into_iter().cycle();
+    let _idle: Vec<_> = addresses.take(500).map(connect).collect();
+    wait_until("it refuses connections", || broker.log().contains("refusing a connection"));
+
+    let topic = client.topic(100);
+    for partition in 0..100 {
+        assert_eq!(client.append(&topic, partition, &Batch::of(["x"])), 0);
+    }
+    let another = client.topic(1);
+    assert_eq!(client.append(&another, 0, &Batch::of(["x"])), 0);
+}

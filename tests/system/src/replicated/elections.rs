@@ -34,6 +34,22 @@ fn an_eligible_replica_leads_once_the_last_in_sync_one_is_killed() {
     assert_serves(&cluster[3], &topic, &["on three", "on two"]);
 }
 
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn a_replica_whose_folder_vanished_after_a_clean_stop_is_not_trusted() {
+    let mut cluster = three_brokers();
+    let topic = cluster.topic_on(&ALL, &[]);
+    write(&cluster[1], &topic, "on three");
+    [3, 2, 1].into_iter().for_each(|id| cluster[id].stop());
+    std::fs::remove_dir_all(cluster[1].data_dir().join(format!("{}-0", topic.name))).unwrap();
+
+    cluster[1].start();
+    assert_offline(&cluster, &topic, |state| state.last_eligible == [1]);
+    cluster[2].start();
+    cluster.wait_for(&topic, 2, &[1, 2]);
+    assert_serves(&cluster[2], &topic, &["on three"]);
+}
+
 /// The brokers 1 and 2 acknowledge a record and are killed, and broker 1 loses it as if the power
 /// had failed. They return in the given order.
 #[track_caller]

@@ -79,11 +79,10 @@ fn assert_wiped_node_is_rebuilt(cluster: Cluster) {
 
     cluster.wait_for(&topic, second, &ALL);
     assert_logs_converge(&cluster, &topic, &ALL);
-    eventually("its new self has replaced the old one as a voter", || {
-        let quorum = cluster.quorum();
-        let is_replaced = quorum.voter_ids() == ALL && quorum.voters[&wiped] != old[&wiped];
-        is_replaced.then_some(()).ok_or(quorum)
-    });
+    wait_until("it is ready", || cluster[wiped].get("/readyz").status == 200);
+    let quorum = cluster.quorum();
+    assert_eq!(quorum.voter_ids(), ALL);
+    assert_ne!(quorum.voters[&wiped], old[&wiped], "its new self has replaced the old one");
 
     // From here on, neither the quorum nor the partition can do without it.
     cluster[second].kill();

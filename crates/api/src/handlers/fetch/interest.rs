@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use klamm_protocol::messages::FetchRequest;
 use klamm_replication::{Bounds, FetchPosition, Watcher};
-use klamm_types::{LeaderEpoch, Offset, PartitionId, TopicId};
+use klamm_types::{LeaderEpoch, Offset, PartitionId, TopicId, TopicName};
 
 /// A topic as the reader names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +42,8 @@ pub(super) struct Interest {
     /// Slot numbers, in the order in which they get a share of the reply.
     active: Vec<usize>,
     wanted_count: usize,
+    /// Such a name may be of any length, so no session keeps it.
+    pub has_illegal_name: bool,
 }
 
 impl Interest {
@@ -60,6 +62,7 @@ impl Interest {
         };
         for topic in &request.topics {
             let topic_key = key(&topic.topic, topic.topic_id.into());
+            self.has_illegal_name |= !by_id && topic.topic.parse::<TopicName>().is_err();
             for asked in &topic.partitions {
                 let position = FetchPosition {
                     offset: Offset(asked.fetch_offset),

@@ -16,7 +16,7 @@ const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
 /// A consumer's session gives way to another consumer's only after this long without a fetch.
 const STALE_AFTER: Duration = Duration::from_secs(120);
-/// Over all consumers' sessions. Beyond it, readers send full requests.
+/// Over all sessions. Beyond it, readers send full requests.
 const REMEMBERED_PARTITIONS_MAX: usize = 500_000;
 /// A session that has dropped this many more partitions than it follows is started afresh.
 const DROPPED_SLACK: usize = 1000;
@@ -73,9 +73,9 @@ impl Sessions {
             let _closed = self.0.lock().remove(std::mem::replace(&mut session_id, NO_SESSION));
         }
         interest.update(request, terms.by_id);
-        if request.session_epoch == OPENING_EPOCH {
+        if request.session_epoch == OPENING_EPOCH && !interest.has_illegal_name {
             session_id = self.0.lock().open(terms, interest.slots.len(), slots);
-        } else if !is_full && interest.is_empty() {
+        } else if !is_full && (interest.is_empty() || interest.has_illegal_name) {
             let _closed = self.0.lock().remove(std::mem::replace(&mut session_id, NO_SESSION));
         }
         Ok(Lease { session_id, is_full, interest, is_answered: false, table: self.0.clone() })
@@ -98,9 +98,8 @@ impl Table {
         Ok(interest)
     }
 
-    /// Followers always get a session, at a consumer's expense if need be.
-    fn open(&mut self, terms: Terms, partitions: usize, slots: usize) -> i32 {
-        let weight = if terms.is_follower { 0 } else { partitions };
+    /// Followers get a session at a consumer's expense if need be.
+    fn open(&mut self, terms: Terms, weight: usize, slots: usize) -> i32 {
         while self.sessions.len() >= slots || self.weight + weight > REMEMBERED_PARTITIONS_MAX {
             let is_stale = |session: &Session| session.last_used.elapsed() > STALE_AFTER;
             let victim = (self.sessions.iter())
@@ -132,12 +131,11 @@ impl Drop for Lease {
         }
         let table = &mut *self.table.lock();
         let Some(session) = table.sessions.get_mut(&self.session_id) else { return };
-        let size = self.interest.slots.len();
-        let weight = if session.terms.is_follower { 0 } else { size };
+        let weight = self.interest.slots.len();
         table.weight = table.weight - session.weight + weight;
         session.weight = weight;
-        let is_cluttered = self.interest.dropped_count() > size / 2 + DROPPED_SLACK;
-        if !self.is_answered || is_cluttered || table.weight.max(size) > REMEMBERED_PARTITIONS_MAX {
+        let is_cluttered = self.interest.dropped_count() > weight / 2 + DROPPED_SLACK;
+        if !self.is_answered || is_cluttered || table.weight > REMEMBERED_PARTITIONS_MAX {
             table.remove(self.session_id);
         } else {
             session.interest = Some(std::mem::take(&mut self.interest));
