@@ -55,11 +55,11 @@ pub fn run(settings: Settings, warnings: &[Warning], stop: Stop) -> Result<()> {
 }
 
 /// Makes a stopped controller the only voter of its cluster.
-pub fn rebuild_quorum(settings: &Settings) -> Result<Rebuilt> {
+pub fn rebuild_quorum(settings: &Settings, min_isr: Option<u16>) -> Result<Rebuilt> {
     let path = &settings.node.metadata_dir;
     ensure!(path.is_dir(), "there is no data directory {path:?}; give the node's own settings");
     let directories = Directories::open(settings, Descriptors::share_out())?;
-    let rebuilt = klamm_quorum::rebuild(&directories.metadata, settings)?;
+    let rebuilt = klamm_quorum::rebuild(&directories.metadata, settings, min_isr)?;
     if settings.node.roles.broker && directories.clean_stop().is_none() {
         tracing::warn!(
             "this broker did not stop cleanly, so it may lack records and will not lead by itself; \

@@ -114,7 +114,7 @@ fn unknown(name: &str) -> Warning {
     let for_all_topics = || Some(table::find(table::topic::KEYS, name)?.inherits?.name);
     let nearest = for_all_topics().or_else(|| table::nearest(broker::KEYS, name));
     // A near miss comes first, or `controller.quorum.voter` would pass for one of its family.
-    match foreign::warning(name).filter(|_| nearest.is_none()) {
+    match foreign::warning(name).filter(|_| nearest.is_none() || foreign::names_exactly(name)) {
         Some(message) => Warning::new(name, message),
         None => {
             Warning::new(name, format!("is ignored: no such broker key{}", suggestion(nearest)))

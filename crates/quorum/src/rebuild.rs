@@ -19,6 +19,7 @@ use crate::raft::{
 };
 use crate::store::{Applied, Folder, Stored};
 
+const MIN_ISR: &str = "min.insync.replicas";
 const REVISION_GAP: u64 = 1 << 40;
 const PRODUCER_ID_GAP: i64 = 1 << 40;
 const LEADER_EPOCH_GAP: i32 = 100_000;
@@ -46,8 +47,12 @@ pub enum RebuildError {
 }
 
 /// Blocks, and needs the node to be stopped. If it is interrupted, the node refuses to start until
-/// it has been run again.
-pub fn rebuild(directory: &LogDirectory, settings: &Settings) -> Result<Rebuilt, RebuildError> {
+/// it has been run again. Topics whose own `min.insync.replicas` is above `min_isr` get that instead.
+pub fn rebuild(
+    directory: &LogDirectory,
+    settings: &Settings,
+    min_isr: Option<u16>,
+) -> Result<Rebuilt, RebuildError> {
     let folder = Folder::of(directory);
     let nothing = || RebuildError::NoMetadata(folder.path().into());
     let old = folder.read_enrolment()?.ok_or_else(nothing)?;
@@ -61,7 +66,7 @@ pub fn rebuild(directory: &LogDirectory, settings: &Settings) -> Result<Rebuilt,
         applied.apply(&entry).map_err(|why| folder.unreadable(why))?;
     }
     let cluster = applied.image.cluster().ok_or_else(nothing)?.id.clone();
-    let image = leap(&applied.image).map_err(|why| folder.unreadable(why))?;
+    let image = leap(&applied.image, min_isr).map_err(|why| folder.unreadable(why))?;
 
     let (voter, members) = (old.voter, &applied.meta.last_membership);
     let address = members.get_node(&voter).and_then(|seat| seat.address.clone());
@@ -97,7 +102,7 @@ pub fn rebuild(directory: &LogDirectory, settings: &Settings) -> Result<Rebuilt,
 ///
 /// Broker epochs stay, because a clean stop is recognised by its epoch. The new leader epochs void
 /// whatever a leader remembers of a follower's.
-fn leap(image: &Image) -> Result<Image, ReplayError> {
+fn leap(image: &Image, min_isr: Option<u16>) -> Result<Image, ReplayError> {
     let next_producer_id = ProducerId(image.next_producer_id().0.saturating_add(PRODUCER_ID_GAP));
     let records = image.records().into_iter().map(|record| match record {
         Record::Broker(broker) => Record::Broker(Arc::new(Broker {
@@ -105,6 +110,13 @@ fn leap(image: &Image) -> Result<Image, ReplayError> {
             ..Broker::clone(&broker)
         })),
         Record::Partition(id, state) => Record::Partition(id, Arc::new(leaderless(&state))),
+        Record::Topic { id, name, mut settings } => {
+            let own = settings.get(MIN_ISR).and_then(|value| value.trim().parse::<u32>().ok());
+            if let Some(lower) = min_isr.filter(|&lower| Some(u32::from(lower)) < own) {
+                Arc::make_mut(&mut settings).insert(MIN_ISR.into(), lower.to_string());
+            }
+            Record::Topic { id, name, settings }
+        }
         other => other,
     });
     let revision = Revision(image.revision().0.saturating_add(REVISION_GAP));

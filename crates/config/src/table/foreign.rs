@@ -44,6 +44,7 @@ pub const MEANINGLESS: &[&str] = &[
     "producer.purgatory.purge.interval.requests",
     "queued.max.requests",
     "replica.*",
+    "replica.fetch.min.bytes",
     "reserved.broker.max.id",
     "security.providers",
     "server.max.startup.time.ms",
@@ -90,6 +91,10 @@ pub const NOT_YET: &[&str] = &[
     "transaction.*",
     "transactional.id.expiration.ms",
 ];
+
+pub fn names_exactly(name: &str) -> bool {
+    MEANINGLESS.contains(&name) || NOT_YET.contains(&name)
+}
 
 /// The warning for a key of Kafka's, or `None` if Kafka has no such key either.
 pub fn warning(name: &str) -> Option<&'static str> {

@@ -49,6 +49,7 @@ fn broker_keys_differ_from_kafkas_only_on_purpose() {
             "http.listener|STRING|127.0.0.1:9404",
             "listeners|LIST|PLAINTEXT://localhost:9092",
             "log.dir|LIST|./klamm-data",
+            "log.dir.failure.timeout.ms|LONG|10000",
             "offsets.topic.replication.factor|SHORT|1",
             "queued.max.request.bytes|LONG|268435456",
             "share.coordinator.state.topic.min.isr|SHORT|1",

@@ -73,9 +73,9 @@ fn a_quorum_is_rebuilt_from_a_survivor_that_is_behind() {
     cluster.kill(3);
     let ahead = cluster.node(4).image();
 
-    let nothing = rebuild(&cluster.directory(2), &cluster.settings(2));
+    let nothing = rebuild(&cluster.directory(2), &cluster.settings(2), None);
     assert!(matches!(nothing, Err(RebuildError::NoMetadata(_))));
-    let rebuilt = rebuild(&cluster.directory(1), &cluster.settings(1)).unwrap();
+    let rebuilt = rebuild(&cluster.directory(1), &cluster.settings(1), None).unwrap();
     assert_eq!(rebuilt.cluster, seen.cluster().unwrap().id);
     assert_eq!((rebuilt.dropped_voters, rebuilt.partitions), (vec![NodeId(2), NodeId(3)], 4));
 

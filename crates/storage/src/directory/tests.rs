@@ -216,7 +216,8 @@ fn a_partition_can_be_discarded_again_before_the_trash_is_emptied() {
     }
     let trash = root.path().join(TRASH);
     std::fs::write(trash.join(".DS_Store"), "").unwrap();
-    assert_eq!(std::fs::read_dir(&trash).unwrap().count(), 4);
+    // The later copies found their place in the trash taken, and were removed at once.
+    assert_eq!(std::fs::read_dir(&trash).unwrap().count(), 2);
     directory.empty_trash().unwrap();
     assert_eq!(std::fs::read_dir(&trash).unwrap().count(), 0);
 }

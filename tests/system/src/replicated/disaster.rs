@@ -2,13 +2,14 @@
 
 use super::*;
 
-const REBUILD: [&str; 2] = ["cluster", "rebuild-quorum"];
+const REBUILD: [&str; 3] = ["cluster", "rebuild-quorum", "--min-insync-replicas=1"];
 const VALUES: [&str; 3] = ["a", "b", "c"];
 
-/// `replicas` begins with the leader of the topic.
+/// `replicas` begins with the leader of the topic. That has its own minimum of replicas, while the
+/// offsets topic has the default.
 #[track_caller]
 fn assert_survivor_has_everything(mut cluster: Cluster, replicas: [i32; 3], survivor: i32) {
-    let topic = cluster.topic_on(&replicas, &[]);
+    let topic = cluster.topic_on(&replicas, &[("min.insync.replicas", "2")]);
     let cluster_id = cluster.client().ask(&metadata_request(&[])).cluster_id;
     // So many that each node coordinates some.
     let groups: Vec<_> = (0..10).map(|offset| (unique("group"), offset)).collect();
