@@ -22,7 +22,7 @@ pub use error::{SettingError, Warning};
 pub use key::Kind;
 pub use settings::{
     GroupSettings, LogSettings, NetworkSettings, NodeSettings, QuorumSettings, ReplicationSettings,
-    Roles, Settings, SharedSettings, TopicSettings, default_min_insync_replicas,
+    Roles, Settings, SharedSettings, TopicSettings, UpkeepSettings, default_min_insync_replicas,
 };
 pub use sources::Sources;
 pub use topic::{check_topic_setting, check_topic_settings};

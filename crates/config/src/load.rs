@@ -14,7 +14,7 @@ use crate::table::{self, foreign};
 use crate::values::{Lookup, Values};
 use crate::{
     GroupSettings, NetworkSettings, NodeSettings, ReplicationSettings, Roles, SettingError,
-    Settings, Sources, TopicSettings, Warning, listeners, quorum, topic,
+    Settings, Sources, TopicSettings, UpkeepSettings, Warning, listeners, quorum, topic,
 };
 
 /// As long as Kafka's longest time, which unlike `Duration::MAX` can be added to an `Instant`.
@@ -61,6 +61,7 @@ impl Settings {
             topics: topics(lookup),
             replication: replication(lookup),
             groups: groups(lookup)?,
+            upkeep: upkeep(lookup),
             log: topic::log_settings(values.for_topic(&Values::default())),
             values,
         })
@@ -230,6 +231,20 @@ fn replication(lookup: Lookup<'_>) -> ReplicationSettings {
         rack_aware_reads: lookup.text(REPLICA_SELECTOR).is_some(),
         restore_preferred_leaders: lookup.get(LEADER_REBALANCE),
         stall_timeout: lookup.duration(STALL_TIMEOUT),
+    }
+}
+
+fn upkeep(lookup: Lookup<'_>) -> UpkeepSettings {
+    UpkeepSettings {
+        retention_interval: lookup.duration(RETENTION_CHECK_INTERVAL),
+        cleaner_enabled: lookup.get(CLEANER_ENABLE),
+        cleaner_backoff: lookup.duration(CLEANER_BACKOFF),
+        cleaner_map_bytes: lookup.get(CLEANER_MAP_BYTES),
+        cleaner_rate: lookup.get::<f64>(CLEANER_RATE) as u64,
+        scrub_rate: Some(lookup.get(SCRUB_RATE)).filter(|&rate| rate > 0),
+        scrub_interval: lookup.duration(SCRUB_INTERVAL),
+        reserved_bytes: lookup.get(RESERVED_BYTES),
+        move_rate: lookup.get(MOVE_RATE),
     }
 }
 

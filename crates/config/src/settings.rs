@@ -40,6 +40,7 @@ pub struct Settings {
     pub topics: TopicSettings,
     pub replication: ReplicationSettings,
     pub groups: GroupSettings,
+    pub upkeep: UpkeepSettings,
     /// What applies to a topic that has no settings of its own.
     pub log: LogSettings,
     /// What the fields above were made from.
@@ -137,11 +138,28 @@ pub struct GroupSettings {
     pub size_max: usize,
 }
 
-/// How one topic's partitions are written.
+/// The background work on a broker's log directories. Rates are in bytes a second.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UpkeepSettings {
+    pub retention_interval: Duration,
+    pub cleaner_enabled: bool,
+    pub cleaner_backoff: Duration,
+    pub cleaner_map_bytes: usize,
+    pub cleaner_rate: u64,
+    /// `None` turns the scrub off.
+    pub scrub_rate: Option<u64>,
+    pub scrub_interval: Duration,
+    pub reserved_bytes: u64,
+    pub move_rate: u64,
+}
+
+/// How one topic's partitions are written and kept.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LogSettings {
     /// Whether `cleanup.policy` includes `compact`, so that every record needs a key.
     pub compacted: bool,
+    /// Whether `cleanup.policy` includes `delete`, without which retention does not apply.
+    pub deletes: bool,
     /// `None` keeps the producer's codec.
     pub compression: Option<Compression>,
     pub message_bytes_max: usize,
@@ -155,6 +173,19 @@ pub struct LogSettings {
     pub index_interval_bytes: u64,
     /// `None` never forces a write to the disk.
     pub flush_messages: Option<u64>,
+    /// `None` lets a record wait for the next checkpoint.
+    pub flush_interval: Option<Duration>,
+    pub preallocate: bool,
+    /// `None` keeps records of any age.
+    pub retention_age: Option<Duration>,
+    /// `None` keeps a log of any size.
+    pub retention_bytes: Option<u64>,
+    pub delete_delay: Duration,
+    pub tombstone_retention: Duration,
+    pub compaction_lag_min: Duration,
+    /// `None` lets a record wait for `cleanable_ratio` for ever.
+    pub compaction_lag_max: Option<Duration>,
+    pub cleanable_ratio: f64,
     /// `None` means [`default_min_insync_replicas`].
     pub min_insync_replicas: Option<usize>,
     pub unclean_election: bool,

@@ -1,6 +1,7 @@
 //! A topic's own settings: checking them, and laying them over the broker's.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use klamm_types::{Compression, TimestampType};
 
@@ -62,8 +63,12 @@ fn find(name: &str) -> Result<&'static Key, SettingError> {
 }
 
 pub(crate) fn log_settings(lookup: Lookup<'_>) -> LogSettings {
+    let has_policy = |name| lookup.list(CLEANUP_POLICY).iter().any(|policy| policy == name);
+    // Kafka writes "never" as a negative number or as the largest one.
+    let finite = |key| lookup.optional(key).filter(|&n: &u64| n != i64::MAX.unsigned_abs());
     LogSettings {
-        compacted: lookup.list(CLEANUP_POLICY).iter().any(|policy| policy == "compact"),
+        compacted: has_policy("compact"),
+        deletes: has_policy("delete"),
         compression: match lookup.text(COMPRESSION_TYPE).as_deref() {
             Some("uncompressed") => Some(Compression::None),
             Some("gzip") => Some(Compression::Gzip),
@@ -86,7 +91,16 @@ pub(crate) fn log_settings(lookup: Lookup<'_>) -> LogSettings {
         segment_jitter: lookup.duration(SEGMENT_JITTER_MS),
         index_bytes_max: lookup.get(INDEX_BYTES_MAX),
         index_interval_bytes: lookup.get(INDEX_INTERVAL),
-        flush_messages: Some(lookup.get(FLUSH_MESSAGES)).filter(|&n| n != i64::MAX.unsigned_abs()),
+        flush_messages: finite(FLUSH_MESSAGES),
+        flush_interval: finite(FLUSH_MS).map(Duration::from_millis),
+        preallocate: lookup.get(PREALLOCATE),
+        retention_age: finite(RETENTION_MS).map(Duration::from_millis),
+        retention_bytes: finite(RETENTION_BYTES),
+        delete_delay: lookup.duration(DELETE_DELAY),
+        tombstone_retention: lookup.duration(TOMBSTONE_RETENTION),
+        compaction_lag_min: lookup.duration(COMPACTION_LAG_MIN),
+        compaction_lag_max: finite(COMPACTION_LAG_MAX).map(Duration::from_millis),
+        cleanable_ratio: lookup.get(CLEANABLE_RATIO),
         min_insync_replicas: lookup.optional(MIN_INSYNC_REPLICAS),
         unclean_election: lookup.get(UNCLEAN_ELECTION),
     }

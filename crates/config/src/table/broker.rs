@@ -3,7 +3,7 @@
 use klamm_types::{ClusterId, HostPort};
 
 use crate::key::Check::{self, Between, Custom, OneOf};
-use crate::key::Effect::{Partial, Refused};
+use crate::key::Effect::Refused;
 use crate::key::Kind::{Boolean, Class, Double, Int, List, Long, Password, Short, String};
 use crate::key::{Key, Preset};
 
@@ -219,48 +219,47 @@ keys! {
         .doc("The size of an index at which a new segment is started.");
     INDEX_INTERVAL = Key::new("log.index.interval.bytes", Int).default("4096").min(0)
         .doc("How much is written between two index entries.");
-    PREALLOCATE = Key::new("log.preallocate", Boolean).default("false").not_yet()
+    PREALLOCATE = Key::new("log.preallocate", Boolean).default("false")
         .doc("Whether a new segment reserves its full size on the disk.");
     FLUSH_MESSAGES = Key::new("log.flush.interval.messages", Long).default(LONG_MAX).min(1)
         .doc("How many records are written between fsyncs; 1 syncs before every acknowledgement.");
-    FLUSH_MS = Key::new("log.flush.interval.ms", Long).min(0).or(&[FLUSH_SCHEDULER_MS]).not_yet()
+    FLUSH_MS = Key::new("log.flush.interval.ms", Long).min(0).or(&[FLUSH_SCHEDULER_MS])
         .doc("How long a record may wait for an fsync.");
     FLUSH_SCHEDULER_MS = Key::new("log.flush.scheduler.interval.ms", Long)
-        .default(LONG_MAX).min(0).not_yet()
+        .default(LONG_MAX).min(0)
         .doc("Stands in for log.flush.interval.ms.");
 
     // Defaults for topics: retention and compaction
 
     CLEANUP_POLICY = Key::new("log.cleanup.policy", List).default("delete")
         .check(OneOf(&["compact", "delete"]))
-        .effect(Partial("does not compact or delete anything yet"))
         .doc("How old records are removed; with compact, a record without a key is refused.");
     RETENTION_MS = Key::new("log.retention.ms", Long)
-        .check(RETENTION).unit_ms(1).or(&[RETENTION_MINUTES, RETENTION_HOURS]).not_yet()
+        .check(RETENTION).unit_ms(1).or(&[RETENTION_MINUTES, RETENTION_HOURS])
         .doc("How long records are kept; -1 means for ever.");
     RETENTION_MINUTES = Key::new("log.retention.minutes", Int)
-        .check(RETENTION).unit_ms(MINUTE_MS).not_yet()
+        .check(RETENTION).unit_ms(MINUTE_MS)
         .doc("Stands in for log.retention.ms, in minutes.");
     RETENTION_HOURS = Key::new("log.retention.hours", Int)
-        .default("168").check(RETENTION).unit_ms(HOUR_MS).not_yet()
+        .default("168").check(RETENTION).unit_ms(HOUR_MS)
         .doc("Stands in for log.retention.ms and log.retention.minutes, in hours.");
-    RETENTION_BYTES = Key::new("log.retention.bytes", Long).default("-1").not_yet()
+    RETENTION_BYTES = Key::new("log.retention.bytes", Long).default("-1")
         .doc("How much of a partition is kept; -1 means all of it.");
     RETENTION_CHECK_INTERVAL = Key::new("log.retention.check.interval.ms", Long)
-        .default("300000").min(1).not_yet()
+        .default("300000").min(1)
         .doc("How often the broker looks for segments to delete.");
-    DELETE_DELAY = Key::new("log.segment.delete.delay.ms", Long).default("60000").min(0).not_yet()
+    DELETE_DELAY = Key::new("log.segment.delete.delay.ms", Long).default("60000").min(0)
         .doc("How long the files of a deleted segment stay on the disk.");
     TOMBSTONE_RETENTION = Key::new("log.cleaner.delete.retention.ms", Long)
-        .default("86400000").min(0).not_yet()
+        .default("86400000").min(0)
         .doc("How long compaction keeps a tombstone.");
     COMPACTION_LAG_MIN = Key::new("log.cleaner.min.compaction.lag.ms", Long)
-        .default("0").min(0).not_yet()
+        .default("0").min(0)
         .doc("How long a new record is safe from compaction.");
     COMPACTION_LAG_MAX = Key::new("log.cleaner.max.compaction.lag.ms", Long)
-        .default(LONG_MAX).min(1).not_yet()
+        .default(LONG_MAX).min(1)
         .doc("How long a record may wait to be compacted.");
-    CLEANABLE_RATIO = Key::new("log.cleaner.min.cleanable.ratio", Double).default("0.5").not_yet()
+    CLEANABLE_RATIO = Key::new("log.cleaner.min.cleanable.ratio", Double).default("0.5")
         .check(Custom("a number from 0 to 1", |ratio| {
             ratio.parse().is_ok_and(|ratio: f64| (0.0..=1.0).contains(&ratio))
         }))
@@ -275,6 +274,31 @@ keys! {
     REMOTE_COPY_LAG_BYTES = Key::new("log.remote.copy.lag.bytes", Long)
         .default("-1").min(-1).not_yet()
         .doc("With tiered storage, how much newer data it takes for a segment to be uploaded.");
+
+    // Upkeep of the log directories
+
+    CLEANER_ENABLE = Key::new("log.cleaner.enable", Boolean).default("true")
+        .doc("Whether compacted topics are compacted.");
+    CLEANER_BACKOFF = Key::new("log.cleaner.backoff.ms", Long).default("15000").min(0)
+        .doc("How long the cleaner rests when no log is due.");
+    CLEANER_MAP_BYTES = Key::new("log.cleaner.dedupe.buffer.size", Long)
+        .default("134217728").min(1024)
+        .doc("The most memory that compaction uses for keys, at 27 bytes each. More keys take \
+              more passes.");
+    CLEANER_RATE = Key::new("log.cleaner.io.max.bytes.per.second", Double)
+        .default("1.7976931348623157E308")
+        .check(Custom("a number of at least 1", |rate| rate.parse().is_ok_and(|rate: f64| rate >= 1.0)))
+        .doc("How fast compaction may read and write.");
+    SCRUB_RATE = Key::new("log.scrub.bytes.per.second", Long).default("8388608").min(0)
+        .doc("How fast each log directory is read to find damage; 0 turns that off.");
+    SCRUB_INTERVAL = Key::new("log.scrub.interval.ms", Long).default("86400000").min(1)
+        .doc("How long the scrub rests between two rounds of a log directory.");
+    RESERVED_BYTES = Key::new("log.dir.reserved.bytes", Long).default("268435456").min(0)
+        .doc("Records are refused while a log directory has less than this free, or than an \
+              eighth of its file system if that is less.");
+    MOVE_RATE = Key::new("replica.alter.log.dirs.io.max.bytes.per.second", Long)
+        .default(LONG_MAX).min(1)
+        .doc("How fast a replica is copied to another log directory.");
 
     // Transactions and share groups
 

@@ -19,10 +19,13 @@ fn a_topics_settings_beat_the_brokers() {
         "cleanup.policy=delete,compact compression.type=uncompressed flush.messages=1 \
          message.timestamp.type=LogAppendTime message.timestamp.before.max.ms=6 \
          message.timestamp.after.max.ms=7 segment.bytes=1048576 segment.jitter.ms=8 \
-         segment.index.bytes=9 index.interval.bytes=10 min.insync.replicas=3",
+         segment.index.bytes=9 index.interval.bytes=10 min.insync.replicas=3 flush.ms=11 \
+         preallocate=true retention.ms=-1 retention.bytes=12 file.delete.delay.ms=13 \
+         delete.retention.ms=14 min.compaction.lag.ms=15 min.cleanable.dirty.ratio=0.25",
     );
     let expected = LogSettings {
         compacted: true,
+        deletes: true,
         compression: Some(Compression::None),
         message_bytes_max: 5,
         timestamp_type: TimestampType::LogAppendTime,
@@ -34,6 +37,15 @@ fn a_topics_settings_beat_the_brokers() {
         index_bytes_max: 9,
         index_interval_bytes: 10,
         flush_messages: Some(1),
+        flush_interval: Some(Duration::from_millis(11)),
+        preallocate: true,
+        retention_age: None,
+        retention_bytes: Some(12),
+        delete_delay: Duration::from_millis(13),
+        tombstone_retention: Duration::from_millis(14),
+        compaction_lag_min: Duration::from_millis(15),
+        compaction_lag_max: None,
+        cleanable_ratio: 0.25,
         min_insync_replicas: Some(3),
         unclean_election: false,
     };
