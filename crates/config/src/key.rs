@@ -59,8 +59,6 @@ pub(crate) enum Preset {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Effect {
     Full,
-    /// Completes a sentence that starts with the key, and says what is missing.
-    Partial(&'static str),
     NotYet,
     /// Gone from Kafka, and accepted for the sake of old scripts.
     Obsolete,
@@ -158,10 +156,10 @@ impl Key {
 
     /// Checks a value, and returns it in the canonical form in which Kafka describes it.
     pub fn parse(&self, text: &str) -> Result<String, SettingError> {
-        let text = trim(text);
         if text.len() > VALUE_BYTES_MAX {
             return Err(self.error(Some(text), format!("use at most {VALUE_BYTES_MAX} bytes")));
         }
+        let text = trim(text);
         let Some(value) = self.canonical(text).filter(|value| self.allows(value)) else {
             let hint = literal_trap(text).map(|trap| format!("; the value {trap}"));
             let fix = format!("use {}{}", self.expectation(), hint.unwrap_or_default());
@@ -186,7 +184,6 @@ impl Key {
     pub fn warning(&self) -> Option<Warning> {
         let message = match self.effect {
             Effect::Full | Effect::Refused(_) => return None,
-            Effect::Partial(message) => message,
             Effect::NotYet => NO_EFFECT_YET,
             Effect::Obsolete => MEANS_NOTHING,
         };
@@ -213,7 +210,7 @@ impl Key {
         match self.kind {
             Kind::Boolean => Some(text.to_ascii_lowercase().parse::<bool>().ok()?.to_string()),
             Kind::Short | Kind::Int | Kind::Long => Some(text.parse::<i64>().ok()?.to_string()),
-            Kind::Double => Some(format!("{:?}", text.parse::<f64>().ok()?)),
+            Kind::Double => Some(format!("{:?}", text.parse::<f64>().ok()?).replace('e', "E")),
             Kind::List => {
                 let mut seen = HashSet::new();
                 let distinct = text.split(',').map(trim).filter(|item| seen.insert(*item));

@@ -11,17 +11,16 @@ fn page() -> String {
     let unset = Values::default();
     let broker_keys = |keep: fn(Effect) -> bool| section(broker::KEYS, unset.for_broker(), keep);
     let topic_keys = |keep: fn(Effect) -> bool| section(topic::KEYS, unset.for_topic(&unset), keep);
-    let in_effect = |effect| matches!(effect, Effect::Full | Effect::Partial(_));
+    let in_effect = |effect| effect == Effect::Full;
     let refused = |effect| matches!(effect, Effect::Refused(_));
     let without_effect = |effect| matches!(effect, Effect::NotYet | Effect::Obsolete);
     [
         include_str!("reference.md").trim_end(),
         "## Broker keys",
-        "`cluster.id` and `http.listener` are Klamm's own.",
+        "`cluster.id`, `http.listener`, `log.dir.reserved.bytes` and `log.scrub.*` are Klamm's own.",
         &broker_keys(in_effect),
         "### Broker keys without effect",
-        "These are checked and described, and setting one gives a warning. In particular, \
-         retention and compaction do not run yet: records stay until their topic is deleted.",
+        "These are checked and described, and setting one gives a warning.",
         &broker_keys(without_effect),
         "### Broker keys that are refused",
         "Any value but the default stops start-up.",
@@ -91,7 +90,6 @@ fn values(key: &Key) -> String {
 
 fn meaning(key: &Key) -> String {
     match key.effect {
-        Effect::Partial(missing) => format!("{} It {missing}.", key.doc),
         Effect::Refused(reason) => format!("{} {reason}.", key.doc),
         _ => key.doc.into(),
     }

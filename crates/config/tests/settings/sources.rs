@@ -38,9 +38,8 @@ fn kafkas_shipped_file_loads() {
     assert_eq!(settings.node.rack.as_deref(), Some("zürich"));
     assert_eq!(settings.network.send_buffer_bytes, Some(102_400));
     assert_eq!(settings.groups.offsets_replication_factor, Some(1));
-    assert_eq!(warnings.len(), 9, "{warnings:#?}");
-    assert_eq!(warnings[1], "log.retention.hours (FILE:29) is accepted, but has no effect yet");
-    assert_eq!(warnings[2], "num.io.threads (FILE:15) is ignored: it means nothing in Klamm");
+    assert_eq!(warnings.len(), 7, "{warnings:#?}");
+    assert_eq!(warnings[0], "num.io.threads (FILE:15) is ignored: it means nothing in Klamm");
 }
 
 #[test]

@@ -109,10 +109,10 @@ fn values_are_checked_as_kafka_checks_them() {
 
 #[test]
 fn keys_without_effect_give_warnings() {
-    let topic = "cleanup.policy=compact message.format.version=2.8-IV1 retention.ms=1 segment.ms=1";
+    let topic = "local.retention.ms=2 message.format.version=2.8-IV1 retention.ms=1";
     let warnings = check_topic_settings(&overrides(topic)).unwrap();
     let keys: Vec<_> = warnings.iter().map(|warning| &warning.key).collect();
-    assert_eq!(keys, ["cleanup.policy", "message.format.version", "retention.ms"]);
+    assert_eq!(keys, ["local.retention.ms", "message.format.version"]);
 }
 
 #[test]
