@@ -162,6 +162,8 @@ pub struct LogSettings {
     pub deletes: bool,
     /// `None` keeps the producer's codec.
     pub compression: Option<Compression>,
+    /// `None` unless `compression` names a codec that has levels.
+    pub compression_level: Option<i32>,
     pub message_bytes_max: usize,
     pub timestamp_type: TimestampType,
     pub timestamp_before_max: Duration,

@@ -66,17 +66,19 @@ pub(crate) fn log_settings(lookup: Lookup<'_>) -> LogSettings {
     let has_policy = |name| lookup.list(CLEANUP_POLICY).iter().any(|policy| policy == name);
     // Kafka writes "never" as a negative number or as the largest one.
     let finite = |key| lookup.optional(key).filter(|&n: &u64| n != i64::MAX.unsigned_abs());
+    let (compression, compression_level) = match lookup.text(COMPRESSION_TYPE).as_deref() {
+        Some("uncompressed") => (Some(Compression::None), None),
+        Some("gzip") => (Some(Compression::Gzip), lookup.optional(GZIP_LEVEL)),
+        Some("snappy") => (Some(Compression::Snappy), None),
+        Some("lz4") => (Some(Compression::Lz4), None),
+        Some("zstd") => (Some(Compression::Zstd), lookup.optional(ZSTD_LEVEL)),
+        _ => (None, None),
+    };
     LogSettings {
         compacted: has_policy("compact"),
         deletes: has_policy("delete"),
-        compression: match lookup.text(COMPRESSION_TYPE).as_deref() {
-            Some("uncompressed") => Some(Compression::None),
-            Some("gzip") => Some(Compression::Gzip),
-            Some("snappy") => Some(Compression::Snappy),
-            Some("lz4") => Some(Compression::Lz4),
-            Some("zstd") => Some(Compression::Zstd),
-            _ => None,
-        },
+        compression,
+        compression_level,
         message_bytes_max: lookup.get(MESSAGE_BYTES_MAX),
         timestamp_type: match lookup.text(TIMESTAMP_TYPE).as_deref() {
             Some("LogAppendTime") => TimestampType::LogAppendTime,

@@ -29,6 +29,8 @@ pub struct Rules {
     pub timestamp_after_max: Duration,
     /// `None` keeps the producer's codec.
     pub compression: Option<Compression>,
+    /// For a batch that has to be compressed anew. `None` is the codec's default.
+    pub compression_level: Option<i32>,
     /// True from Produce v7 on.
     pub allow_zstd: bool,
 }
@@ -66,6 +68,11 @@ pub fn check<'a>(
     let mut header = sent;
     header.set_max_timestamp(TimestampType::CreateTime, sent.max_timestamp());
     let target = rules.compression.unwrap_or(sent.compression());
+    let compressed = |records: &[u8]| {
+        let mut out = Vec::new();
+        codec::compress_at(target, rules.compression_level, records, &mut out);
+        out
+    };
     let (max_timestamp, rewritten) =
         codec::with_decompressed(sent.compression(), body, DECOMPRESSED_BYTES_MAX, |records| {
             let mut survey = Survey::new(rules, sent.timestamp_type(), now);
@@ -73,8 +80,8 @@ pub fn check<'a>(
             survey.faults.into_result()?;
             let rewritten = match (survey.in_order, target == sent.compression()) {
                 (true, true) => None,
-                (true, false) => Some(compressed(target, records)),
-                (false, _) => Some(compressed(target, &renumbered(&header, records)?)),
+                (true, false) => Some(compressed(records)),
+                (false, _) => Some(compressed(&renumbered(&header, records)?)),
             };
             Ok::<_, Rejection>((survey.max_timestamp, rewritten))
         })??;
@@ -253,12 +260,6 @@ fn renumbered(header: &Header, records: &[u8]) -> Result<Vec<u8>, BatchError> {
         offset = offset.next();
     })?;
     Ok(out)
-}
-
-fn compressed(compression: Compression, records: &[u8]) -> Vec<u8> {
-    let mut out = Vec::new();
-    codec::compress(compression, records, &mut out);
-    out
 }
 
 #[cfg(test)]

@@ -26,12 +26,22 @@ thread_local! {
 
 /// Appends `records`, compressed, to `out`.
 pub fn compress(compression: Compression, records: &[u8], out: &mut Vec<u8>) {
+    compress_at(compression, None, records, out);
+}
+
+/// Only gzip and zstd have levels. `None` is the codec's default.
+pub fn compress_at(
+    compression: Compression,
+    level: Option<i32>,
+    records: &[u8],
+    out: &mut Vec<u8>,
+) {
     let written = match compression {
         Compression::None => return out.extend_from_slice(records),
-        Compression::Gzip => gzip::compress(records, out),
+        Compression::Gzip => gzip::compress(level, records, out),
         Compression::Snappy => snappy::compress(records, out),
         Compression::Lz4 => lz4::compress(records, out),
-        Compression::Zstd => zstd::compress(records, out),
+        Compression::Zstd => zstd::compress(level, records, out),
     };
     written.expect("any bytes can be compressed into memory");
 }

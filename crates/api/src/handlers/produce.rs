@@ -134,6 +134,7 @@ async fn append<'a>(
         timestamp_before_max: settings.timestamp_before_max,
         timestamp_after_max: settings.timestamp_after_max,
         compression: settings.compression,
+        compression_level: settings.compression_level,
         allow_zstd: version >= FIRST_WITH_ZSTD,
     };
     let payload = data.records.as_deref().unwrap_or_default();

@@ -170,15 +170,16 @@ keys! {
     COMPRESSION_TYPE = Key::new("compression.type", String).default("producer")
         .check(OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]))
         .doc("The codec that batches are stored in; producer keeps the one that they came in.");
-    GZIP_LEVEL = Key::new("compression.gzip.level", Int).default("-1").not_yet()
+    GZIP_LEVEL = Key::new("compression.gzip.level", Int).default("-1")
         .check(Custom("a whole number from 1 to 9, or -1", |level| {
             matches!(level.parse::<i8>(), Ok(-1 | 1..=9))
         }))
         .doc("How hard the broker compresses when compression.type is gzip.");
     LZ4_LEVEL = Key::new("compression.lz4.level", Int).default("9").check(Between(1, 17)).not_yet()
-        .doc("How hard the broker compresses when compression.type is lz4.");
+        .doc("How hard Kafka compresses when compression.type is lz4. Klamm has only the fast \
+              compressor, which is Kafka's at the default level.");
     ZSTD_LEVEL = Key::new("compression.zstd.level", Int)
-        .default("3").check(Between(-131_072, 22)).not_yet()
+        .default("3").check(Between(-131_072, 22))
         .doc("How hard the broker compresses when compression.type is zstd.");
     MESSAGE_BYTES_MAX = Key::new("message.max.bytes", Int).default("1048588").min(0)
         .doc("The largest batch that is stored, measured after compression.");

@@ -27,6 +27,7 @@ fn a_topics_settings_beat_the_brokers() {
         compacted: true,
         deletes: true,
         compression: Some(Compression::None),
+        compression_level: None,
         message_bytes_max: 5,
         timestamp_type: TimestampType::LogAppendTime,
         timestamp_before_max: Duration::from_millis(6),

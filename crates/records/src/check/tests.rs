@@ -15,6 +15,7 @@ const OPEN: Rules = Rules {
     timestamp_before_max: Duration::MAX,
     timestamp_after_max: Duration::MAX,
     compression: None,
+    compression_level: None,
     allow_zstd: true,
 };
 

@@ -7,8 +7,13 @@ use flate2::write::GzEncoder;
 
 use super::{Failure, Output};
 
-pub fn compress(records: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let mut encoder = GzEncoder::new(out, flate2::Compression::default());
+/// Any level but 1 to 9 stands for the default.
+pub fn compress(level: Option<i32>, records: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    let level = match level {
+        Some(level @ 1..=9) => flate2::Compression::new(level.unsigned_abs()),
+        _ => flate2::Compression::default(),
+    };
+    let mut encoder = GzEncoder::new(out, level);
     encoder.write_all(records)?;
     encoder.try_finish()
 }

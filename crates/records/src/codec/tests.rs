@@ -116,3 +116,18 @@ fn what_java_consumers_cannot_read_is_refused() {
     assert_eq!(unpack(Compression::Zstd, &zstd_frame(27), 100).unwrap(), b"x");
     assert!(unpack(Compression::Zstd, &zstd_frame(28), 100).is_err());
 }
+
+#[test]
+fn the_highest_level_packs_tighter_than_the_lowest() {
+    let squares: String = (0..5_000).map(|n| format!("{n} squared is {}. ", n * n)).collect();
+    for (compression, levels) in [(Compression::Gzip, [1, 9]), (Compression::Zstd, [-131_072, 22])]
+    {
+        let [loose, tight] = levels.map(|level| {
+            let mut out = Vec::new();
+            compress_at(compression, Some(level), squares.as_bytes(), &mut out);
+            assert_eq!(unpack(compression, &out, squares.len()).unwrap(), squares.as_bytes());
+            out.len()
+        });
+        assert!(tight < loose, "{compression:?}: {tight} against {loose}");
+    }
+}

@@ -13,6 +13,8 @@ use super::{Failure, Output, require, take};
 
 /// Streaming readers, as in Java clients, refuse a larger window. Level 22 uses this one.
 const WINDOW_BYTES_MAX: u64 = 128 << 20;
+/// A high level needs many times a batch's size for its tables, which no thread should keep.
+const CONTEXT_BYTES_KEPT: usize = 8 << 20;
 const SINGLE_SEGMENT: u8 = 0x20;
 const OUTPUT_TOO_SMALL: zstd_safe::ErrorCode =
     (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize).wrapping_neg();
@@ -22,12 +24,17 @@ thread_local! {
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
-pub fn compress(records: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+pub fn compress(level: Option<i32>, records: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
     let start = out.len();
     out.resize(start + zstd_safe::compress_bound(records.len()), 0);
     let length = COMPRESSOR
         .with_borrow_mut(|zstd| {
-            zstd.compress(&mut out[start..], records, zstd_safe::CLEVEL_DEFAULT)
+            let level = level.unwrap_or(zstd_safe::CLEVEL_DEFAULT);
+            let length = zstd.compress(&mut out[start..], records, level);
+            if zstd.sizeof() > CONTEXT_BYTES_KEPT {
+                *zstd = CCtx::create();
+            }
+            length
         })
         .map_err(|code| io::Error::other(zstd_safe::get_error_name(code)))?;
     out.truncate(start + length);
