@@ -14,7 +14,7 @@ pub enum Cluster {
     RebuildQuorum {
         #[command(flatten)]
         sources: SettingSources,
-        /// Lower min.insync.replicas to this in every topic that sets a higher one itself
+        /// Lower min.insync.replicas to this wherever a topic or the cluster has a higher one stored
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
         min_insync_replicas: Option<u16>,
     },

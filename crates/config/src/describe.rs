@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::dynamic::is_dynamic;
 use crate::key::{Key, Kind, Preset};
 use crate::values::{Candidate, Lookup};
 use crate::{Settings, default_min_insync_replicas, table, topic};
@@ -10,6 +11,10 @@ use crate::{Settings, default_min_insync_replicas, table, topic};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic = 1,
+    /// Set at run time, for one broker.
+    DynamicBroker = 2,
+    /// Set at run time, for all brokers.
+    DynamicCluster = 3,
     /// The file, the environment or `--override`.
     StaticBroker = 4,
     Default = 5,
@@ -51,7 +56,27 @@ impl Settings {
             Preset::MinInsyncReplicas => default_min_insync_replicas(replicas),
             _ => replicas,
         };
-        describe(table::broker::KEYS, self.values.for_broker(), sized, true)
+        describe(table::broker::KEYS, self.lookup(), sized, is_dynamic)
+    }
+
+    /// Only what was set at run time for all brokers.
+    pub fn describe_cluster(&self) -> Vec<Described> {
+        let describe = |key: &&Key| {
+            let (name, source) = (key.name, Source::DynamicCluster);
+            let value = self.dynamic.cluster.explicit(key)?;
+            let value = (!key.is_sensitive()).then(|| value.to_owned());
+            Some(Described {
+                name,
+                value: value.clone(),
+                source,
+                synonyms: vec![Synonym { name, value, source }],
+                kind: key.kind,
+                documentation: key.doc,
+                read_only: false,
+                sensitive: key.is_sensitive(),
+            })
+        };
+        table::broker::KEYS.iter().filter_map(describe).collect()
     }
 
     /// Every key of a topic. `min_insync_replicas` is the default for its number of replicas.
@@ -61,8 +86,8 @@ impl Settings {
         min_insync_replicas: usize,
     ) -> Vec<Described> {
         let overrides = topic::usable(overrides);
-        let lookup = self.values.for_topic(&overrides);
-        describe(table::topic::KEYS, lookup, |_| min_insync_replicas, false)
+        let lookup = self.values.for_topic(&overrides).under(&self.dynamic);
+        describe(table::topic::KEYS, lookup, |_| min_insync_replicas, |_| true)
     }
 }
 
@@ -71,7 +96,7 @@ fn describe(
     table: &[&'static Key],
     lookup: Lookup<'_>,
     sized: impl Fn(&Key) -> usize,
-    read_only: bool,
+    may_change: fn(&Key) -> bool,
 ) -> Vec<Described> {
     let shown = |candidate: &Candidate<'_>, key: &Key| {
         let value = candidate.value_for(key).unwrap_or_else(|| sized(candidate.key).to_string());
@@ -93,7 +118,7 @@ fn describe(
                 synonyms: synonyms.collect(),
                 kind: key.kind,
                 documentation: key.doc,
-                read_only,
+                read_only: !may_change(key),
                 sensitive: key.is_sensitive(),
             }
         })

@@ -4,6 +4,7 @@
 //! give [`Settings`]. The same table answers DescribeConfigs and writes `docs/settings.md`.
 
 mod describe;
+mod dynamic;
 mod error;
 mod key;
 mod listeners;

@@ -11,7 +11,7 @@ use crate::key::{Key, literal_trap};
 use crate::sources::{Entries, Entry, Layer, trim};
 use crate::table::broker::{self, *};
 use crate::table::{self, foreign};
-use crate::values::{Lookup, Values};
+use crate::values::{Dynamic, Lookup, Values};
 use crate::{
     GroupSettings, NetworkSettings, NodeSettings, ReplicationSettings, Roles, SettingError,
     Settings, Sources, TopicSettings, UpkeepSettings, Warning, listeners, quorum, topic,
@@ -64,6 +64,7 @@ impl Settings {
             upkeep: upkeep(lookup),
             log: topic::log_settings(values.for_topic(&Values::default())),
             values,
+            dynamic: Dynamic::default(),
         })
     }
 }
@@ -234,7 +235,7 @@ fn replication(lookup: Lookup<'_>) -> ReplicationSettings {
     }
 }
 
-fn upkeep(lookup: Lookup<'_>) -> UpkeepSettings {
+pub(crate) fn upkeep(lookup: Lookup<'_>) -> UpkeepSettings {
     UpkeepSettings {
         retention_interval: lookup.duration(RETENTION_CHECK_INTERVAL),
         cleaner_enabled: lookup.get(CLEANER_ENABLE),

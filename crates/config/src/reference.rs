@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::{env, fs};
 
+use crate::dynamic::is_dynamic;
 use crate::key::{Check, Effect, Key, Kind, Preset};
 use crate::table::{broker, foreign, topic};
 use crate::values::{Lookup, Values};
@@ -14,11 +15,16 @@ fn page() -> String {
     let in_effect = |effect| effect == Effect::Full;
     let refused = |effect| matches!(effect, Effect::Refused(_));
     let without_effect = |effect| matches!(effect, Effect::NotYet | Effect::Obsolete);
+    let dynamic = broker::KEYS.iter().filter(|key| is_dynamic(key));
+    let dynamic: Vec<_> = dynamic.map(|key| key.name).collect();
     [
         include_str!("reference.md").trim_end(),
         "## Broker keys",
         "`cluster.id`, `http.listener`, `log.dir.reserved.bytes` and `log.scrub.*` are Klamm's own.",
         &broker_keys(in_effect),
+        "### Broker keys that change at run time",
+        "These can be [changed without a restart](operations.md#changing-settings):",
+        &names(&dynamic),
         "### Broker keys without effect",
         "These are checked and described, and setting one gives a warning.",
         &broker_keys(without_effect),
@@ -31,7 +37,7 @@ fn page() -> String {
         "These belong to features that Klamm does not have yet, unless they are listed above:",
         &names(foreign::NOT_YET),
         "## Topic keys",
-        "A topic takes these when it is created.",
+        "A topic takes these when it is created, and they can be changed at any time.",
         &topic_keys(in_effect),
         "### Topic keys without effect",
         "These are checked, stored and described, and setting one gives a warning.",

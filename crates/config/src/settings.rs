@@ -9,7 +9,7 @@ use klamm_types::{
     ClusterId, Compression, Endpoint, HostPort, ListenerName, NodeId, TimestampType,
 };
 
-use crate::values::Values;
+use crate::values::{Dynamic, Values};
 
 /// A handle on a node's current settings. Clones see the same snapshot.
 #[derive(Clone, Debug)]
@@ -43,8 +43,10 @@ pub struct Settings {
     pub upkeep: UpkeepSettings,
     /// What applies to a topic that has no settings of its own.
     pub log: LogSettings,
-    /// What the fields above were made from.
+    /// What the node was started with.
     pub(crate) values: Values,
+    /// What was laid over that since. Only `upkeep` and `log` depend on it.
+    pub(crate) dynamic: Dynamic,
 }
 
 #[derive(Clone, Debug, PartialEq)]

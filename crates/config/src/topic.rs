@@ -39,18 +39,12 @@ impl Settings {
         if overrides.is_empty() {
             return self.log.clone();
         }
-        log_settings(self.values.for_topic(&usable(overrides)))
+        log_settings(self.values.for_topic(&usable(overrides)).under(&self.dynamic))
     }
 }
 
-/// Overrides are checked before they are stored. One that fails now was stored by another
-/// version, and must not take its topic offline, so the default applies instead.
 pub(crate) fn usable(overrides: &BTreeMap<String, String>) -> Values {
-    let mut values = Values::default();
-    for (name, value) in overrides {
-        _ = table::find(KEYS, name).map(|key| values.set(key, value));
-    }
-    values
+    Values::usable(overrides, find)
 }
 
 fn find(name: &str) -> Result<&'static Key, SettingError> {

@@ -15,6 +15,13 @@ use crate::{SettingError, Source};
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Values(BTreeMap<&'static str, String>);
 
+/// The broker keys that were set at run time, for this broker and for all.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Dynamic {
+    pub own: Values,
+    pub cluster: Values,
+}
+
 /// One place that has a value for a key.
 pub(crate) struct Candidate<'a> {
     pub key: &'static Key,
@@ -36,6 +43,19 @@ impl Candidate<'_> {
 }
 
 impl Values {
+    /// Overrides are checked before they are stored. One that fails now was stored by another
+    /// version, and must not take anything offline, so the next layer applies instead.
+    pub fn usable(
+        overrides: &BTreeMap<String, String>,
+        find: fn(&str) -> Result<&'static Key, SettingError>,
+    ) -> Self {
+        let mut values = Self::default();
+        for (name, value) in overrides {
+            _ = find(name).and_then(|key| values.set(key, value));
+        }
+        values
+    }
+
     pub fn set(&mut self, key: &Key, text: &str) -> Result<(), SettingError> {
         self.0.insert(key.name, key.parse(text)?);
         Ok(())
@@ -47,11 +67,11 @@ impl Values {
     }
 
     pub fn for_broker(&self) -> Lookup<'_> {
-        Lookup { broker: self, topic: None }
+        Lookup { broker: self, dynamic: None, topic: None }
     }
 
     pub fn for_topic<'a>(&'a self, topic: &'a Values) -> Lookup<'a> {
-        Lookup { broker: self, topic: Some(topic) }
+        Lookup { broker: self, dynamic: None, topic: Some(topic) }
     }
 }
 
@@ -66,20 +86,29 @@ impl fmt::Debug for Values {
 #[derive(Clone, Copy)]
 pub(crate) struct Lookup<'a> {
     broker: &'a Values,
+    dynamic: Option<&'a Dynamic>,
     topic: Option<&'a Values>,
 }
 
 impl<'a> Lookup<'a> {
+    pub fn under(self, dynamic: &'a Dynamic) -> Self {
+        Self { dynamic: Some(dynamic), ..self }
+    }
+
     /// Every value that `key` could take, the one in force first.
     pub fn candidates(self, key: &'static Key) -> impl Iterator<Item = Candidate<'a>> {
-        let set_in = |values: &'a Values, source, key: &'static Key| {
-            key.chain().filter_map(move |key| {
-                Some(Candidate { key, source, text: Some(values.explicit(key)?) })
-            })
-        };
         let broker_key = if self.topic.is_some() { key.inherits } else { Some(key) };
-        let for_topic = self.topic.map(|topic| set_in(topic, Source::Topic, key));
-        let for_broker = broker_key.map(|key| set_in(self.broker, Source::StaticBroker, key));
+        let layers = [
+            (Source::Topic, self.topic, Some(key)),
+            (Source::DynamicBroker, self.dynamic.map(|dynamic| &dynamic.own), broker_key),
+            (Source::DynamicCluster, self.dynamic.map(|dynamic| &dynamic.cluster), broker_key),
+            (Source::StaticBroker, Some(self.broker), broker_key),
+        ];
+        let set = layers.into_iter().flat_map(|(source, values, key)| {
+            key.into_iter().flat_map(Key::chain).filter_map(move |key| {
+                Some(Candidate { key, source, text: Some(values?.explicit(key)?) })
+            })
+        });
         let defaults = broker_key.unwrap_or(key).chain().filter_map(|key| {
             let text = match key.preset {
                 Preset::None => return None,
@@ -88,7 +117,7 @@ impl<'a> Lookup<'a> {
             };
             Some(Candidate { key, source: Source::Default, text })
         });
-        for_topic.into_iter().chain(for_broker).flatten().chain(defaults)
+        set.chain(defaults)
     }
 
     /// Whether the value in force is anything but a default.

@@ -13,6 +13,7 @@ use klamm_metadata::{Image, PartitionState};
 use klamm_types::{NodeId, PartitionId};
 
 use crate::partition::Change;
+use crate::settings::in_force;
 use crate::{Context, Draft, brokers};
 
 const PREFERRED_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -92,7 +93,7 @@ impl Elections {
     ) -> Outcome<()> {
         let image = draft.image().clone();
         brokers::current(&image, request.broker)?;
-        let mut allows_unclean = BTreeMap::new();
+        let (settings, mut allows_unclean) = (in_force(&image, cx), BTreeMap::new());
         for (id, report) in request.logs {
             let Some(topic) = image.topic(id.topic) else { continue };
             let Some(state) = draft.image().partition(id).cloned() else { continue };
@@ -102,7 +103,7 @@ impl Elections {
             self.reports.entry(id).or_default().insert(request.broker.id, (request.broker, report));
             let unclean = *allows_unclean
                 .entry(id.topic)
-                .or_insert_with(|| cx.settings.log_settings(&topic.settings).unclean_election);
+                .or_insert_with(|| settings.log_settings(&topic.settings).unclean_election);
 
             let longest_of_all = |contenders: &[NodeId]| {
                 let has_reported = |&replica: &NodeId| self.report(&image, id, replica).is_some();

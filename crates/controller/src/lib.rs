@@ -10,6 +10,7 @@ mod isr;
 mod liveness;
 mod partition;
 mod placement;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -88,7 +89,7 @@ impl Controller {
             let feature_level = *FeatureLevel::SUPPORTED.end();
             draft.emit(Record::Cluster(Cluster { id: cluster.clone(), feature_level }));
         }
-        partition::apply_min_isr_settings(draft, cx.settings);
+        partition::apply_min_isr_settings(draft, cx);
         let may_be_forming = draft.image().topics().next().is_none();
         Self {
             liveness: Liveness::new(draft.image(), cx.now),
@@ -122,6 +123,9 @@ impl Controller {
             }
             Request::ElectLeaders(request) => {
                 Reply::ElectLeaders(self.elections.elect_on_request(draft, request))
+            }
+            Request::AlterSettings(request) => {
+                Reply::AlterSettings(settings::alter(draft, cx, request))
             }
         }
     }

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use klamm_config::{Settings, default_min_insync_replicas};
 use klamm_metadata::{Assignment, Image, PartitionState, Record, TopicSettings};
-use klamm_types::{NodeId, PartitionId};
+use klamm_types::{NodeId, PartitionId, TopicId};
 
-use crate::Draft;
+use crate::settings::in_force;
+use crate::{Context, Draft};
 
 /// A partition's next state, in the making.
 pub(crate) struct Change {
@@ -142,19 +143,26 @@ impl MinIsr {
     }
 }
 
-/// A controller may start with other settings than the last one had.
-pub(crate) fn apply_min_isr_settings(draft: &mut Draft, settings: &Settings) {
+/// For when the default has changed, or a controller starts with another than the last one had.
+pub(crate) fn apply_min_isr_settings(draft: &mut Draft, cx: Context<'_>) {
     let image = draft.image().clone();
-    for topic in image.topics() {
-        let setting = MinIsr::of(&topic.settings, settings);
-        for (&index, state) in &topic.partitions {
-            let min_isr = setting.for_assignment(&state.assignment);
-            if min_isr != state.min_isr {
-                let mut change = Change::of(topic.partition_id(index), state);
-                change.state.min_isr = min_isr;
-                change.review(&image);
-                change.emit(draft);
-            }
+    let settings = in_force(&image, cx);
+    image.topics().for_each(|topic| apply_min_isr_of(draft, topic.id, &settings));
+}
+
+/// Eligible replicas stay so for as long as the ISR is below the new minimum too, since nothing is
+/// committed meanwhile. The leader learns of the minimum and of the ISR in one record.
+pub(crate) fn apply_min_isr_of(draft: &mut Draft, topic: TopicId, settings: &Settings) {
+    let image = draft.image().clone();
+    let Some(topic) = image.topic(topic) else { return };
+    let setting = MinIsr::of(&topic.settings, settings);
+    for (&index, state) in &topic.partitions {
+        let min_isr = setting.for_assignment(&state.assignment);
+        if min_isr != state.min_isr {
+            let mut change = Change::of(topic.partition_id(index), state);
+            change.state.min_isr = min_isr;
+            change.review(&image);
+            change.emit(draft);
         }
     }
 }

@@ -14,6 +14,7 @@ use klamm_types::{NodeId, PartitionId, PartitionIndex, TopicId, TopicName};
 
 use crate::partition::MinIsr;
 use crate::placement::Placer;
+use crate::settings::in_force;
 use crate::{Context, Controller, Draft};
 
 /// Bounds one request's records, which are committed as one entry.
@@ -91,7 +92,7 @@ impl Controller {
                 self.place(image, None, count, replicas)?
             }
         };
-        let min_isr = MinIsr::of(&settings, cx.settings);
+        let min_isr = MinIsr::of(&settings, &in_force(image, cx));
         let shape = CreatedTopic {
             partitions: assignments.len() as i32,
             replication_factor: assignments[0].len() as i16,
@@ -155,7 +156,7 @@ impl Controller {
                 return Err(Reason::InvalidAssignment.because(message));
             }
         };
-        let (id, min_isr) = (topic.id, MinIsr::of(&topic.settings, cx.settings));
+        let (id, min_isr) = (topic.id, MinIsr::of(&topic.settings, &in_force(image, cx)));
         add_partitions(draft, id, present as i32, assignments, min_isr);
         Ok(())
     }
@@ -200,7 +201,7 @@ pub(crate) fn delete(
     request.topics.into_iter().map(delete_one).collect()
 }
 
-fn find_by_name<'a>(image: &'a Image, name: &str) -> Outcome<&'a Topic> {
+pub(crate) fn find_by_name<'a>(image: &'a Image, name: &str) -> Outcome<&'a Topic> {
     image.topic_named(name).ok_or_else(|| Reason::UnknownTopic.because("No topic has this name."))
 }
 

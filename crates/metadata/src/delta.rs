@@ -7,7 +7,7 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use klamm_types::{NodeId, PartitionId, PartitionIndex, TopicId};
 
-use crate::{Image, PartitionState, Record, Topic};
+use crate::{Image, PartitionState, Record, Scope, Topic};
 
 /// A topic that was created, changed or deleted.
 pub struct TopicChange<'a> {
@@ -55,6 +55,7 @@ pub enum EntityKey {
     Topic(TopicId),
     Partition(PartitionId),
     Deleted(TopicId),
+    BrokerSettings(Scope),
 }
 
 impl EntityKey {
@@ -66,6 +67,8 @@ impl EntityKey {
             Self::Topic(id) => [&[3][..], &id.0].concat(),
             Self::Partition(id) => [&[3][..], &id.topic.0, &id.index.0.to_be_bytes()].concat(),
             Self::Deleted(id) => [&[4][..], &id.0].concat(),
+            Self::BrokerSettings(Scope::Cluster) => vec![5],
+            Self::BrokerSettings(Scope::Broker(id)) => [&[5][..], &id.0.to_be_bytes()].concat(),
         }
     }
 }
@@ -113,6 +116,10 @@ impl Image {
         for (&id, _, deleted) in changes(&old.deleted, &self.deleted) {
             let record = deleted.map(|deleted| Record::TopicDeleted(id, deleted.clone()));
             all.push((EntityKey::Deleted(id), record));
+        }
+        for (&scope, _, settings) in changes(&old.broker_settings, &self.broker_settings) {
+            let record = settings.map(|settings| Record::BrokerSettings(scope, settings.clone()));
+            all.push((EntityKey::BrokerSettings(scope), record));
         }
         all
     }

@@ -7,7 +7,7 @@ use imbl::{OrdMap, OrdSet};
 use klamm_types::{NodeId, PartitionId, ProducerId, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
-use crate::{Broker, Cluster, DeletedTopic, PartitionState, Record, Topic};
+use crate::{Broker, Cluster, DeletedTopic, Overrides, PartitionState, Record, Scope, Topic};
 
 /// How many records an image has applied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,6 +42,7 @@ pub struct Image {
     pub(crate) topics: OrdMap<TopicId, Arc<Topic>>,
     pub(crate) deleted: OrdMap<TopicId, DeletedTopic>,
     pub(crate) next_producer_id: ProducerId,
+    pub(crate) broker_settings: OrdMap<Scope, Arc<Overrides>>,
 
     // Derived from the above, so that no common question needs a scan.
     names: OrdMap<TopicName, TopicId>,
@@ -139,6 +140,12 @@ impl Image {
         self.next_producer_id
     }
 
+    /// What was set at run time for exactly this scope.
+    pub fn broker_settings(&self, scope: Scope) -> &Overrides {
+        static NOTHING: Overrides = Overrides::new();
+        self.broker_settings.get(&scope).map_or(&NOTHING, |settings| settings)
+    }
+
     /// The only way that an image changes. After an error it is as it was.
     pub fn apply(&mut self, record: &Record) -> Result<(), ImpossibleRecord> {
         let revision = Revision(self.revision.0.saturating_add(1));
@@ -183,6 +190,9 @@ impl Image {
             }
             Record::DeletionForgotten(id) => drop(self.deleted.remove(id)),
             Record::NextProducerId(next) => self.next_producer_id = *next,
+            Record::BrokerSettings(scope, settings) => {
+                self.broker_settings.insert(*scope, settings.clone());
+            }
         }
         Ok(())
     }

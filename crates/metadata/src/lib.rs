@@ -9,6 +9,7 @@ mod delta;
 mod image;
 mod record;
 pub mod request;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -17,4 +18,5 @@ pub use cluster::{Broker, BrokerState, Cluster, FeatureLevel, Registration};
 pub use delta::{EntityKey, TopicChange};
 pub use image::{Image, ImpossibleRecord, Load, Revision};
 pub use record::Record;
+pub use settings::{Overrides, Scope};
 pub use topic::{Assignment, DeletedTopic, PartitionState, Topic, TopicSettings};

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use klamm_types::{PartitionId, ProducerId, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
-use crate::{Broker, Cluster, DeletedTopic, PartitionState, TopicSettings};
+use crate::{Broker, Cluster, DeletedTopic, Overrides, PartitionState, Scope, TopicSettings};
 
 /// One change to the metadata. Each record gives the whole new state of one entity, so the last
 /// record of every entity makes a snapshot.
@@ -23,4 +23,6 @@ pub enum Record {
     DeletionForgotten(TopicId),
     /// Every smaller id has been handed out.
     NextProducerId(ProducerId),
+    /// Replaces all that was set at run time for these brokers.
+    BrokerSettings(Scope, Arc<Overrides>),
 }

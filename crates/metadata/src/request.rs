@@ -1,5 +1,6 @@
 //! What can be asked of the controller, and its answers.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use klamm_types::{
@@ -8,7 +9,7 @@ use klamm_types::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Registration, Revision, TopicSettings};
+use crate::{Registration, Revision, Scope, TopicSettings};
 
 /// A request, tied to the type of its answer.
 pub trait Question: Into<Request> {
@@ -58,6 +59,7 @@ questions! {
     DeleteTopics -> Vec<Outcome<(TopicId, TopicName)>>,
     CreatePartitions -> Vec<Outcome<()>>,
     ElectLeaders -> Vec<Outcome<()>>,
+    AlterSettings -> Vec<Outcome<()>>,
 }
 
 pub type Outcome<T> = Result<T, Refusal>;
@@ -238,4 +240,34 @@ pub enum Election {
     Preferred,
     /// Gives a leaderless partition to a live replica, whatever that one may lack.
     Unclean,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AlterSettings {
+    pub alterations: Vec<Alteration>,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alteration {
+    pub owner: Owner,
+    /// Whether the keys that have no edit are deleted.
+    pub replaces_all: bool,
+    pub edits: BTreeMap<String, Edit>,
+}
+
+/// Whose settings are meant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Owner {
+    Topic(String),
+    Brokers(Scope),
+}
+
+/// What happens to one key. The last two take items of a list, with commas between them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Edit {
+    Set(String),
+    Delete,
+    Append(String),
+    Subtract(String),
 }

@@ -19,6 +19,11 @@ fn random_record(random: &mut Rng, image: &Image) -> Record {
         10 => Record::TopicDeleted(id, DeletedTopic { after: image.revision(), holders: vec![] }),
         11 => Record::DeletionForgotten(id),
         12 => Record::NextProducerId(ProducerId(random.i64(0..))),
+        13..16 => {
+            let scope = NodeId::from_wire(random.i32(-1..3)).map_or(Scope::Cluster, Scope::Broker);
+            let settings = (0..random.u8(..2)).map(|_| ("log.roll.ms".into(), number.to_string()));
+            Record::BrokerSettings(scope, Arc::new(settings.collect()))
+        }
         _ => {
             let count = image.topic(id).map_or(0, |topic| topic.partitions.len() as i32);
             let index =

@@ -1,6 +1,5 @@
 //! Topics and their partitions.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::OrdMap;
@@ -9,10 +8,10 @@ use klamm_types::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Revision;
+use crate::{Overrides, Revision};
 
 /// The settings that a topic overrides.
-pub type TopicSettings = BTreeMap<String, String>;
+pub type TopicSettings = Overrides;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {

@@ -33,6 +33,8 @@ impl Errand {
             // A block of ids that nobody learns of does no harm.
             Request::AllocateProducerIds(_) => true,
             Request::CreatePartitions(request) => request.validate_only,
+            // A late copy could undo the asker's next change.
+            Request::AlterSettings(request) => request.validate_only,
             Request::DeleteTopics(_) | Request::ElectLeaders(_) => false,
         }
     }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use klamm_config::Settings;
-use klamm_metadata::{Broker, BrokerState, Image, PartitionState, Record, Revision};
+use klamm_metadata::{Broker, BrokerState, Image, Overrides, PartitionState, Record, Revision};
 use klamm_storage::{LogDirectory, StorageError};
 use klamm_types::{ClusterId, LeaderEpoch, NodeId, PartitionEpoch, ProducerId};
 use openraft::LogIdOptionExt;
@@ -47,7 +47,7 @@ pub enum RebuildError {
 }
 
 /// Blocks, and needs the node to be stopped. If it is interrupted, the node refuses to start until
-/// it has been run again. Topics whose own `min.insync.replicas` is above `min_isr` get that instead.
+/// it has been run again. Any `min.insync.replicas` in the metadata is lowered to `min_isr`.
 pub fn rebuild(
     directory: &LogDirectory,
     settings: &Settings,
@@ -110,17 +110,24 @@ fn leap(image: &Image, min_isr: Option<u16>) -> Result<Image, ReplayError> {
             ..Broker::clone(&broker)
         })),
         Record::Partition(id, state) => Record::Partition(id, Arc::new(leaderless(&state))),
-        Record::Topic { id, name, mut settings } => {
-            let own = settings.get(MIN_ISR).and_then(|value| value.trim().parse::<u32>().ok());
-            if let Some(lower) = min_isr.filter(|&lower| Some(u32::from(lower)) < own) {
-                Arc::make_mut(&mut settings).insert(MIN_ISR.into(), lower.to_string());
-            }
-            Record::Topic { id, name, settings }
+        Record::Topic { id, name, settings } => {
+            Record::Topic { id, name, settings: capped(settings, min_isr) }
+        }
+        Record::BrokerSettings(scope, settings) => {
+            Record::BrokerSettings(scope, capped(settings, min_isr))
         }
         other => other,
     });
     let revision = Revision(image.revision().0.saturating_add(REVISION_GAP));
     Ok(Image::restore(revision, records.chain([Record::NextProducerId(next_producer_id)]))?)
+}
+
+fn capped(mut settings: Arc<Overrides>, min_isr: Option<u16>) -> Arc<Overrides> {
+    let stored = settings.get(MIN_ISR).and_then(|value| value.trim().parse::<u32>().ok());
+    if let Some(lower) = min_isr.filter(|&lower| Some(u32::from(lower)) < stored) {
+        Arc::make_mut(&mut settings).insert(MIN_ISR.into(), lower.to_string());
+    }
+    settings
 }
 
 fn leaderless(state: &PartitionState) -> PartitionState {
