@@ -2,7 +2,6 @@
 
 mod cluster;
 mod dev;
-mod logging;
 mod serve;
 
 use std::process::ExitCode;
@@ -30,7 +29,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = logging::start().and_then(|()| match cli.command {
+    abort_on_panic();
+    let outcome = klamm_logging::start().map_err(Into::into).and_then(|()| match cli.command {
         Command::Serve(serve) => serve.run(),
         Command::Dev(dev) => dev.run(),
         Command::Cluster(cluster) => cluster.run(),
@@ -42,4 +42,13 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// A panic is a broken invariant, after which a broker must not go on acknowledging writes.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }

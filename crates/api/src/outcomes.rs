@@ -30,6 +30,7 @@ macro_rules! each {
 }
 
 outcomes! {
+    AlterConfigsResponse: |r| each!(r.responses);
     ApiVersionsResponse: |r| once(r.error_code);
     CreatePartitionsResponse: |r| each!(r.results);
     CreateTopicsResponse: |r| each!(r.topics);
@@ -44,6 +45,7 @@ outcomes! {
     FetchResponse: |_| empty();
     FindCoordinatorResponse: |r| once(r.error_code).chain(each!(r.coordinators));
     HeartbeatResponse: |r| once(r.error_code);
+    IncrementalAlterConfigsResponse: |r| each!(r.responses);
     InitProducerIdResponse: |r| once(r.error_code);
     JoinGroupResponse: |r| once(r.error_code);
     LeaveGroupResponse: |r| once(r.error_code).chain(each!(r.members));

@@ -79,8 +79,10 @@ table! {
     InitProducerIdRequest, BROKER, On(Cluster, IdempotentWrite) => producer_ids::init;
     OffsetForLeaderEpochRequest, BROKER, On(Topic, Describe) => positions::end_of_epoch;
     DescribeConfigsRequest, BROKER, On(Topic, DescribeConfigs) => configs::describe;
+    AlterConfigsRequest, BROKER, On(Topic, AlterConfigs) => configs::alter;
     CreatePartitionsRequest, BROKER, On(Topic, Alter) => topics::grow;
     ElectLeadersRequest, BROKER, On(Cluster, Alter) => leadership::elect;
+    IncrementalAlterConfigsRequest, BROKER, On(Topic, AlterConfigs) => configs::alter_incrementally;
     ListPartitionReassignmentsRequest, BROKER, On(Cluster, Describe) => leadership::list_moves;
     DescribeQuorumRequest, BOTH, On(Cluster, Describe) => quorum::describe;
     DescribeClusterRequest, BROKER, On(Cluster, Describe) => cluster::describe;

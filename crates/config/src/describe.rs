@@ -18,6 +18,8 @@ pub enum Source {
     /// The file, the environment or `--override`.
     StaticBroker = 4,
     Default = 5,
+    /// A log level, which no table of keys holds.
+    Logger = 6,
 }
 
 impl From<Source> for i8 {

@@ -119,6 +119,7 @@ impl Partition {
         let cut = self.home.pool.run(move || replica.truncate(offset, Timestamp::now())).await;
         self.update(|guarded| match cut {
             Ok(mut replica) => {
+                replica.configure(self.id, guarded.settings.clone());
                 replica.apply(guarded.state.clone(), std::time::Instant::now());
                 guarded.slot = Slot::Online(replica);
             }

@@ -5,6 +5,7 @@
 //! [`Replicas`] keeps the set of partitions in line with the metadata.
 
 mod chores;
+mod configuring;
 mod error;
 mod following;
 mod leadership;

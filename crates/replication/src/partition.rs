@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
+use klamm_config::LogSettings;
 use klamm_metadata::request::IsrProposal;
 use klamm_metadata::{Image, PartitionState};
 use klamm_records::Batch;
@@ -48,6 +49,8 @@ pub(crate) struct Home {
 pub(crate) struct Guarded {
     pub slot: Slot,
     pub state: Arc<PartitionState>,
+    /// Like `state`, the latest, which a replica that was away takes on its return.
+    pub settings: Arc<LogSettings>,
     pub running: Running,
     consumers: Subscribers,
     followers: Subscribers,
@@ -118,10 +121,11 @@ impl Partition {
         id: PartitionId,
         home: Home,
         state: Arc<PartitionState>,
+        settings: Arc<LogSettings>,
         slot: Slot,
     ) -> Arc<Self> {
         let (running, consumers, followers, progress, exclusive) = Default::default();
-        let guarded = Guarded { slot: Slot::Away, state, running, consumers, followers };
+        let guarded = Guarded { slot: Slot::Away, state, settings, running, consumers, followers };
         let partition =
             Arc::new(Self { id, home, guarded: Mutex::new(guarded), progress, exclusive });
         partition.update(|guarded| guarded.slot = slot);

@@ -19,7 +19,7 @@ use crate::loading::{self, Stored};
 use crate::partition::{Home, Slot};
 use crate::pool::DiskPool;
 use crate::proposals::Proposals;
-use crate::{HostedTopic, Partition, Replica, View};
+use crate::{HostedTopic, Partition, Replica, View, configuring};
 
 pub struct Replicas {
     node: NodeId,
@@ -85,6 +85,7 @@ impl Replicas {
             let directory = pool.directory.clone();
             pool.run(move || directory.begin_writing()).await?;
         }
+        configuring::adopt(&self.settings, &self.view().image, &image);
         let stored = loading::load(&self.pools, &image, &self.settings.current()).await?;
         let following = Some(Following::new(registered, self.settings.clone(), self.watch()));
         *self.reconciler.lock().await = Reconciler { stored, following, reassigned: Vec::new() };
@@ -101,6 +102,9 @@ impl Replicas {
         }
         let old = self.view();
         let mut view = View { image: image.clone(), ..(*old).clone() };
+        if configuring::adopt(&self.settings, &old.image, &image) {
+            view.configure(&self.settings.current());
+        }
         let changes: Vec<_> = image.topic_changes_since(&old.image).collect();
 
         // Deletions come first, since a new topic may need the same folders.
@@ -144,19 +148,15 @@ impl Replicas {
         change: &TopicChange<'_>,
     ) {
         let settings = self.settings.current();
-        let log_settings = || Arc::new(settings.log_settings(&topic.settings));
+        let log_settings = || settings.log_settings(&topic.settings);
         let mut hosted = view.hosted_topic(topic.id).cloned().unwrap_or_else(|| HostedTopic {
             name: topic.name.clone(),
-            settings: log_settings(),
+            settings: Arc::new(log_settings()),
             traffic: Arc::default(),
             partitions: imbl::OrdMap::new(),
         });
         if change.settings_changed() {
-            hosted.settings = log_settings();
-            for partition in hosted.partitions.values() {
-                let mut guarded = partition.guarded.lock();
-                _ = guarded.replica().map(|r| r.configure(partition.id, hosted.settings.clone()));
-            }
+            hosted.configure(log_settings());
             warn_of_idle_settings(topic);
         }
 
@@ -211,7 +211,7 @@ impl Replicas {
         });
         let (proposals, traffic) = (self.proposals.clone(), topic.traffic.clone());
         let home = Home { node: self.node, location, pool, proposals, traffic };
-        Partition::new(id, home, state.clone(), slot)
+        Partition::new(id, home, state.clone(), topic.settings.clone(), slot)
     }
 
     fn review_isrs(&self, view: &View) {

@@ -12,11 +12,9 @@ use klamm_protocol::messages::describe_configs_response::{
 use klamm_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use klamm_types::TopicName;
 
+use super::{BROKER, BROKER_LOGGER, TOPIC, check_is_this_broker, invalid, loggers};
 use crate::call::Call;
 use crate::codes::Problem;
-
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
 
 pub(crate) async fn describe(
     call: &Call<'_>,
@@ -54,7 +52,6 @@ fn settings_of(
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Problem> {
     let (view, settings) = (call.api.replicas.view(), call.api.settings.current());
-    let invalid = |message: &str| Problem::new(ErrorCode::InvalidRequest, message);
     match (resource.resource_type, resource.resource_name.as_str()) {
         (TOPIC, name) => {
             name.parse::<TopicName>()
@@ -65,14 +62,14 @@ fn settings_of(
             let replicas = first.map_or(1, |state| state.assignment.replication_factor());
             Ok(settings.describe_topic(&topic.settings, default_min_insync_replicas(replicas)))
         }
-        // The defaults that were set for the whole cluster at run time, of which there are none.
-        (BROKER, "") => Ok(Vec::new()),
-        (BROKER, id) if id == settings.node.id.to_string() => {
+        (BROKER, "") => Ok(settings.describe_cluster()),
+        (BROKER, id) => {
+            check_is_this_broker(call, id)?;
             let voters = call.api.quorum.status().broker_voters;
             Ok(settings.describe_broker(default_replication_factor(view.image(), &voters)))
         }
-        (BROKER, _) => Err(invalid(&format!("This is broker {}.", settings.node.id))),
-        _ => Err(invalid("Only topics and brokers have settings.")),
+        (BROKER_LOGGER, id) => check_is_this_broker(call, id).map(|()| loggers::describe()),
+        _ => Err(invalid("Only topics, brokers and loggers have settings.")),
     }
 }
 

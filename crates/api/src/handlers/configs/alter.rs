@@ -1,0 +1,147 @@
+//! AlterConfigs, which replaces a resource's settings, and IncrementalAlterConfigs, which edits them.
+
+use std::collections::BTreeMap;
+
+use klamm_metadata::Scope;
+use klamm_metadata::request::{AlterSettings, Alteration, Edit, Owner};
+use klamm_protocol::StrBytes;
+use klamm_protocol::messages::{
+    AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
+};
+
+use super::{BROKER, BROKER_LOGGER, TOPIC, broker_id, check_is_this_broker, invalid, loggers};
+use crate::call::Call;
+use crate::codes::Problem;
+use crate::control::deadline;
+
+// The operations on a key.
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+/// These requests carry no timeout, so this is the Java client's default.
+const TIMEOUT_MS: i32 = 30_000;
+
+/// One resource of either request.
+struct Resource<'a> {
+    kind: i8,
+    name: &'a str,
+    replaces_all: bool,
+    /// Each key, with its operation and value.
+    configs: Vec<(&'a str, i8, Option<&'a str>)>,
+}
+
+pub(crate) async fn alter(call: &Call<'_>, request: AlterConfigsRequest) -> AlterConfigsResponse {
+    let resources = request.resources.iter().map(|resource| {
+        let configs = resource.configs.iter().map(|c| (&*c.name, SET, c.value.as_deref()));
+        let (kind, name) = (resource.resource_type, &resource.resource_name);
+        Resource { kind, name, replaces_all: true, configs: configs.collect() }
+    });
+    let results = alter_each(call, resources.collect(), request.validate_only).await;
+    let responses = request.resources.into_iter().zip(results).map(|(resource, result)| {
+        let (code, message) = code_and_message(result);
+        alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    AlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+pub(crate) async fn alter_incrementally(
+    call: &Call<'_>,
+    request: IncrementalAlterConfigsRequest,
+) -> IncrementalAlterConfigsResponse {
+    let resources = request.resources.iter().map(|resource| {
+        let configs =
+            resource.configs.iter().map(|c| (&*c.name, c.config_operation, c.value.as_deref()));
+        let (kind, name) = (resource.resource_type, &resource.resource_name);
+        Resource { kind, name, replaces_all: false, configs: configs.collect() }
+    });
+    let results = alter_each(call, resources.collect(), request.validate_only).await;
+    let responses = request.resources.into_iter().zip(results).map(|(resource, result)| {
+        let (code, message) = code_and_message(result);
+        incremental_alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
+}
+
+fn code_and_message(result: Result<(), Problem>) -> (i16, Option<StrBytes>) {
+    result.map_or_else(|problem| (problem.code.code(), problem.message()), |()| (0, None))
+}
+
+async fn alter_each(
+    call: &Call<'_>,
+    resources: Vec<Resource<'_>>,
+    validate_only: bool,
+) -> Vec<Result<(), Problem>> {
+    let mut is_repeated = BTreeMap::new();
+    for Resource { kind, name, .. } in &resources {
+        is_repeated.entry((*kind, *name)).and_modify(|again| *again = true).or_insert(false);
+    }
+    let (mut results, mut places, mut alterations) = (Vec::new(), Vec::new(), Vec::new());
+    for (place, resource) in resources.iter().enumerate() {
+        let started = match is_repeated[&(resource.kind, resource.name)] {
+            true => Err(invalid("The request names this resource more than once.")),
+            false => start(call, resource, validate_only),
+        };
+        results.push(started.map(|alteration| {
+            places.extend(alteration.is_some().then_some(place));
+            alterations.extend(alteration.map(Ok));
+        }));
+    }
+    let question = |alterations| AlterSettings { alterations, validate_only };
+    let decided = call.api.ask_each(alterations, question, deadline(TIMEOUT_MS)).await;
+    places.into_iter().zip(decided).for_each(|(place, result)| results[place] = result);
+    results
+}
+
+/// Does what is up to this node, and gives what is left for the controller.
+fn start(
+    call: &Call<'_>,
+    resource: &Resource<'_>,
+    validate_only: bool,
+) -> Result<Option<Alteration>, Problem> {
+    let &Resource { kind, name, replaces_all, .. } = resource;
+    let edits = edits(resource)?;
+    let owner = match (kind, name) {
+        (TOPIC, "") => return Err(invalid("The defaults of topics are settings of the brokers.")),
+        (TOPIC, _) => Owner::Topic(name.into()),
+        (BROKER, "") => Owner::Brokers(Scope::Cluster),
+        (BROKER, _) => Owner::Brokers(Scope::Broker(broker_id(name)?)),
+        (BROKER_LOGGER, _) if replaces_all => {
+            return Err(invalid("Only IncrementalAlterConfigs changes log levels."));
+        }
+        (BROKER_LOGGER, _) => {
+            check_is_this_broker(call, name)?;
+            return loggers::alter(&edits, validate_only).map(|()| None);
+        }
+        _ => return Err(invalid("Only topics, brokers and loggers have settings.")),
+    };
+    Ok(Some(Alteration { owner, replaces_all, edits }))
+}
+
+fn edits(resource: &Resource<'_>) -> Result<BTreeMap<String, Edit>, Problem> {
+    let mut edits = BTreeMap::new();
+    for &(key, operation, value) in &resource.configs {
+        let value = || value.map(String::from).ok_or_else(|| invalid("A value cannot be null."));
+        let edit = match operation {
+            SET => Edit::Set(value()?),
+            DELETE => Edit::Delete,
+            APPEND => Edit::Append(value()?),
+            SUBTRACT => Edit::Subtract(value()?),
+            _ => return Err(invalid(format!("There is no operation {operation}."))),
+        };
+        if edits.insert(key.into(), edit).is_some() {
+            return Err(invalid("The request names a key of this resource more than once."));
+        }
+    }
+    Ok(edits)
+}

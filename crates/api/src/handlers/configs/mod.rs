@@ -1,0 +1,32 @@
+//! Describing and changing settings.
+
+mod alter;
+mod describe;
+mod loggers;
+
+use klamm_protocol::ErrorCode;
+use klamm_types::NodeId;
+
+pub(crate) use self::alter::{alter, alter_incrementally};
+pub(crate) use self::describe::describe;
+use crate::call::Call;
+use crate::codes::Problem;
+
+// The types of resource.
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+
+fn invalid(message: impl ToString) -> Problem {
+    Problem::new(ErrorCode::InvalidRequest, message)
+}
+
+fn broker_id(name: &str) -> Result<NodeId, Problem> {
+    name.parse().map(NodeId).map_err(|_| invalid("A broker is named by its id."))
+}
+
+/// For what only the broker itself knows.
+fn check_is_this_broker(call: &Call<'_>, name: &str) -> Result<(), Problem> {
+    let own = call.api.settings.current().node.id;
+    if broker_id(name)? == own { Ok(()) } else { Err(invalid(format!("This is broker {own}."))) }
+}

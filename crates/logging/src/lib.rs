@@ -1,0 +1,60 @@
+//! The process's log, which goes to standard error, and its levels, which change at run time.
+
+mod levels;
+
+use std::io::{IsTerminal, stderr};
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+use tracing_subscriber::filter::{ParseError, Targets};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, fmt, reload};
+
+use crate::levels::Levels;
+pub use crate::levels::{Level, Logger};
+
+const FILTER_VARIABLE: &str = "KLAMM_LOG";
+/// Our dependencies log routine events, such as a peer that is down, as errors.
+const DEFAULT_FILTER: &str = "klamm=info";
+
+// Global, as the subscriber is that they steer.
+static LEVELS: Mutex<Levels> = Mutex::new(Levels::OFF);
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+
+#[derive(Debug, thiserror::Error)]
+#[error("{FILTER_VARIABLE}={filter:?}")]
+pub struct BadFilter {
+    filter: String,
+    source: ParseError,
+}
+
+/// Call it once.
+pub fn start() -> Result<(), BadFilter> {
+    let filter = std::env::var(FILTER_VARIABLE).unwrap_or_else(|_| DEFAULT_FILTER.into());
+    let filter: Targets = filter.parse().map_err(|source| BadFilter { filter, source })?;
+    *LEVELS.lock() = Levels::of(&filter);
+    let (filter, handle) = reload::Layer::new(filter);
+    FILTER.get_or_init(|| handle);
+
+    let lines = fmt::layer().with_writer(stderr).with_ansi(stderr().is_terminal());
+    // A log that cannot be written is no reason to stop serving.
+    let lines = lines.with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry().with(filter).with(lines).init();
+    Ok(())
+}
+
+impl Logger {
+    pub fn level(self) -> Level {
+        LEVELS.lock().get(self)
+    }
+
+    /// Lasts until the process ends. With `None`, the logger follows the one above it.
+    pub fn set_level(self, level: Option<Level>) {
+        let mut levels = LEVELS.lock();
+        levels.set(self, level);
+        if let Some(filter) = FILTER.get() {
+            filter.reload(levels.filter()).expect("the subscriber lasts as long as the process");
+        }
+        tracing::info!("the logger {} is now at {}", self.name, levels.get(self).name());
+    }
+}

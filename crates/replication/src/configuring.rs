@@ -1,0 +1,52 @@
+//! Takes up the settings that change at run time.
+
+use std::sync::Arc;
+
+use klamm_config::{LogSettings, Settings, SharedSettings};
+use klamm_metadata::{Image, Scope};
+
+use crate::{HostedTopic, View};
+
+/// Lays the broker settings in `image` over the node's own, if they differ from those in `old`.
+/// Nothing else replaces `shared`, and calls must not overlap.
+pub(crate) fn adopt(shared: &SharedSettings, old: &Image, image: &Image) -> bool {
+    let current = shared.current();
+    let scopes = [Scope::Cluster, Scope::Broker(current.node.id)];
+    let [cluster, own] = scopes.map(|scope| image.broker_settings(scope));
+    let is_news = [cluster, own] != scopes.map(|scope| old.broker_settings(scope));
+    if is_news {
+        let settings = current.with_dynamic(cluster, own);
+        if settings != *current {
+            tracing::info!("set at run time: {cluster:?} for all brokers, {own:?} for this one");
+            shared.replace(settings);
+        }
+    }
+    is_news
+}
+
+impl View {
+    /// Gives each topic the broker's new defaults.
+    pub(crate) fn configure(&mut self, settings: &Settings) {
+        for (id, hosted) in self.topics.clone() {
+            let Some(topic) = self.image.topic(id) else { continue };
+            let mut hosted = HostedTopic::clone(&hosted);
+            hosted.configure(settings.log_settings(&topic.settings));
+            self.topics.insert(id, Arc::new(hosted));
+        }
+    }
+}
+
+impl HostedTopic {
+    pub(crate) fn configure(&mut self, settings: LogSettings) {
+        if settings == *self.settings {
+            return;
+        }
+        self.settings = Arc::new(settings);
+        for partition in self.partitions.values() {
+            partition.update(|guarded| {
+                guarded.settings = self.settings.clone();
+                _ = guarded.replica().map(|r| r.configure(partition.id, self.settings.clone()));
+            });
+        }
+    }
+}
