@@ -7,6 +7,7 @@ mod offsets;
 mod partitions;
 mod quorum;
 mod records;
+mod settings;
 mod topics;
 
 use std::collections::BTreeSet;
@@ -28,6 +29,7 @@ pub use self::offsets::Commit;
 pub use self::partitions::{Election, PartitionState, election_request};
 pub use self::quorum::{Quorum, quorum_request};
 pub use self::records::{fetch_request, list_offsets_request, produce_request, timestamp};
+pub use self::settings::{Edit, edit_request};
 pub use self::topics::{Topic, metadata_request, new_topic};
 use crate::wait::patience;
 

@@ -1,14 +1,26 @@
-//! DescribeConfigs.
+//! DescribeConfigs, and in the submodules, AlterConfigs and IncrementalAlterConfigs.
+
+mod brokers;
+pub mod topics;
 
 use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
 use kafka_protocol::messages::*;
+use klamm_harness::Edit::*;
 use klamm_harness::*;
 
+const TOPIC: i8 = Client::TOPIC_RESOURCE;
+const BROKER: i8 = Client::BROKER_RESOURCE;
+const LOGGER: i8 = Client::LOGGER_RESOURCE;
+
 pub const FROM_TOPIC: i8 = 1;
+const FROM_ONE_BROKER: i8 = 2;
+const FROM_ALL_BROKERS: i8 = 3;
 const FROM_BROKER_FILE: i8 = 4;
 pub const FROM_DEFAULT: i8 = 5;
+const FROM_LOGGER: i8 = 6;
 const TYPE_LONG: i8 = 5;
 
 fn request(resource_type: i8, name: &str, keys: Option<&[&str]>) -> DescribeConfigsRequest {
@@ -17,6 +29,40 @@ fn request(resource_type: i8, name: &str, keys: Option<&[&str]>) -> DescribeConf
         .with_resource_name(text(name))
         .with_configuration_keys(keys.map(|keys| keys.iter().map(|key| text(key)).collect()));
     DescribeConfigsRequest::default().with_resources(vec![resource])
+}
+
+fn replace_request(kind: i8, name: &str, settings: &[(&str, &str)]) -> AlterConfigsRequest {
+    let config = |&(key, value): &(&str, &str)| {
+        AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)))
+    };
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(text(name))
+        .with_configs(settings.iter().map(config).collect());
+    AlterConfigsRequest::default().with_resources(vec![resource])
+}
+
+/// Waits until exactly these are set at run time for one topic or broker.
+#[track_caller]
+fn wait_for_own(client: &mut Client, kind: i8, name: &str, expected: &[&str]) {
+    let source = if kind == TOPIC { FROM_TOPIC } else { FROM_ONE_BROKER };
+    eventually(&format!("{name} has {expected:?}"), || {
+        let all = client.ask(&request(kind, name, None)).results.remove(0).configs.into_iter();
+        let own = all.filter(|key| key.config_source == source);
+        let mut own: Vec<_> =
+            own.map(|key| format!("{}={}", key.name, key.value.unwrap())).collect();
+        own.sort();
+        (own == expected).then_some(()).ok_or(own)
+    });
+}
+
+/// Writes the batch again and again until the outcome is this.
+#[track_caller]
+fn wait_for_write(client: &mut Client, topic: &Topic, batch: &Batch, expected: Outcome) {
+    eventually(&format!("a write gives {expected:?}"), || {
+        let outcome = client.try_append(topic, 0, batch).map(drop);
+        (outcome == expected).then_some(()).ok_or(outcome)
+    });
 }
 
 #[track_caller]
@@ -99,6 +145,8 @@ fn a_resource_that_does_not_exist_here_gets_an_error_and_no_settings() {
         (Client::TOPIC_RESOURCE, "not/legal", InvalidTopicException),
         (Client::BROKER_RESOURCE, "77", InvalidRequest),
         (Client::BROKER_RESOURCE, "not-a-number", InvalidRequest),
+        (Client::LOGGER_RESOURCE, "77", InvalidRequest),
+        (Client::LOGGER_RESOURCE, "", InvalidRequest),
     ];
     for version in versions::<DescribeConfigsRequest>() {
         for (kind, name, error) in cases {

@@ -13,6 +13,7 @@ mod logs;
 mod metrics;
 mod placement;
 mod quorum;
+mod settings;
 
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::*;

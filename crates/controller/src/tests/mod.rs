@@ -5,6 +5,7 @@ mod elections;
 mod isr;
 mod liveness;
 mod placement;
+mod settings;
 mod topics;
 
 use std::collections::BTreeSet;

@@ -14,6 +14,8 @@ const SWEEPS: &[fn()] = &[
     cluster::every_version_of_describe_cluster_agrees_with_metadata,
     cluster::no_partition_of_a_single_node_is_being_reassigned,
     configs::every_version_gives_a_topics_own_settings_and_the_defaults,
+    configs::topics::every_version_of_alter_replaces_all_of_a_topics_settings,
+    configs::topics::every_version_of_incremental_alter_changes_only_the_keys_that_it_names,
     fetch::every_version_returns_the_records_and_the_partitions_offsets,
     groups::describe::every_version_describes_a_stable_group_and_its_member,
     groups::describe::every_version_lists_groups_with_members_and_groups_with_only_offsets,

@@ -67,5 +67,8 @@ fn a_survivor_that_followed_serves_everything_once_the_quorum_is_rebuilt() {
     let cluster = three_combined_nodes();
     let active = cluster.quorum().leader;
     let [second, third] = others(active);
+    // This beats the survivor's own setting, so the rebuild has to lower it too.
+    let minimum = [Edit::Set("min.insync.replicas", "2")];
+    cluster.client().edit(Client::BROKER_RESOURCE, Client::ALL_BROKERS, &minimum).unwrap();
     assert_survivor_has_everything(cluster, [active, second, third], third);
 }
