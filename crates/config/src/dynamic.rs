@@ -60,7 +60,9 @@ impl Settings {
         cluster: &BTreeMap<String, String>,
         own: &BTreeMap<String, String>,
     ) -> Result<(), SettingError> {
-        own.iter().try_for_each(|(name, value)| find(name)?.parse(value).map(drop))?;
+        for (name, value) in own {
+            find(name).ok_or_else(|| not_dynamic(name))?.parse(value)?;
+        }
         let settings = self.with_dynamic(cluster, own);
         let lookup = settings.lookup();
         check_order(lookup, COMPACTION_LAG_MIN, COMPACTION_LAG_MAX)?;
@@ -73,15 +75,17 @@ impl Settings {
     }
 }
 
-fn find(name: &str) -> Result<&'static Key, SettingError> {
-    table::find(KEYS, name).filter(|key| is_dynamic(key)).ok_or_else(|| {
-        let stands_in_for = KEYS.iter().copied().find(|key| key.chain().any(|k| k.name == name));
-        let for_all_topics = || table::find(topic_keys::KEYS, name)?.inherits;
-        let misspelt = || table::find(KEYS, table::nearest(KEYS, name)?);
-        let meant = stands_in_for.or_else(for_all_topics).or_else(misspelt);
-        let nearest = meant.filter(|key| is_dynamic(key)).map(|key| key.name);
-        SettingError::NotDynamic { key: name.into(), nearest }
-    })
+fn find(name: &str) -> Option<&'static Key> {
+    table::find(KEYS, name).filter(|key| is_dynamic(key))
+}
+
+fn not_dynamic(name: &str) -> SettingError {
+    let stands_in_for = KEYS.iter().copied().find(|key| key.chain().any(|k| k.name == name));
+    let for_all_topics = || table::find(topic_keys::KEYS, name)?.inherits;
+    let misspelt = || table::find(KEYS, table::nearest(KEYS, name)?);
+    let meant = stands_in_for.or_else(for_all_topics).or_else(misspelt);
+    let nearest = meant.filter(|key| is_dynamic(key)).map(|key| key.name);
+    SettingError::NotDynamic { key: name.into(), nearest }
 }
 
 fn check_within(

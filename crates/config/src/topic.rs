@@ -44,7 +44,7 @@ impl Settings {
 }
 
 pub(crate) fn usable(overrides: &BTreeMap<String, String>) -> Values {
-    Values::usable(overrides, find)
+    Values::usable(overrides, |name| table::find(KEYS, name))
 }
 
 fn find(name: &str) -> Result<&'static Key, SettingError> {

@@ -47,11 +47,11 @@ impl Values {
     /// version, and must not take anything offline, so the next layer applies instead.
     pub fn usable(
         overrides: &BTreeMap<String, String>,
-        find: fn(&str) -> Result<&'static Key, SettingError>,
+        find: fn(&str) -> Option<&'static Key>,
     ) -> Self {
         let mut values = Self::default();
         for (name, value) in overrides {
-            _ = find(name).and_then(|key| values.set(key, value));
+            _ = find(name).map(|key| values.set(key, value));
         }
         values
     }

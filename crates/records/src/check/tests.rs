@@ -123,7 +123,9 @@ fn the_size_is_bounded_before_and_after_recompression() {
 
 #[test]
 fn a_bomb_is_too_large() {
-    let body = compressed(Compression::Zstd, &vec![0; 1 << 20]).repeat(1000);
+    let mut frame = Vec::new();
+    codec::compress(Compression::Zstd, &vec![0; 1 << 20], &mut frame);
+    let body = frame.repeat(1000);
     let mut header = Header::parse(&batch_at(Compression::Zstd, &[0])).unwrap();
     header.seal(&body);
     let payload = [&header.as_bytes()[..], &body].concat();

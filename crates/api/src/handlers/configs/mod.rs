@@ -21,8 +21,10 @@ fn invalid(message: impl ToString) -> Problem {
     Problem::new(ErrorCode::InvalidRequest, message)
 }
 
+/// An id has one spelling, so that a request cannot name a broker twice unnoticed.
 fn broker_id(name: &str) -> Result<NodeId, Problem> {
-    name.parse().map(NodeId).map_err(|_| invalid("A broker is named by its id."))
+    let id = name.parse().ok().map(NodeId).filter(|id| id.to_string() == name);
+    id.ok_or_else(|| invalid("A broker is named by its id."))
 }
 
 /// For what only the broker itself knows.
