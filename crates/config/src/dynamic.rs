@@ -7,7 +7,7 @@ use crate::load::{check_order, upkeep};
 use crate::table::broker::*;
 use crate::table::{self, topic as topic_keys};
 use crate::values::{Dynamic, Lookup, Values};
-use crate::{SettingError, Settings, topic};
+use crate::{SettingError, Settings, Warning, topic};
 
 /// The keys behind [`Settings::upkeep`], which is read anew for each round of work.
 const UPKEEP: &[&Key] = &[
@@ -30,7 +30,7 @@ const UNLIMITED: i64 = -1;
 /// Whether a broker key may change at run time.
 pub(crate) fn is_dynamic(key: &Key) -> bool {
     let defaults = topic_keys::KEYS.iter().filter_map(|key| key.inherits);
-    (defaults.filter(|key| key.effect == Effect::Full))
+    (defaults.filter(|key| matches!(key.effect, Effect::Full | Effect::Obsolete)))
         .chain(UPKEEP.iter().copied())
         .chain(LOCAL_RETENTION.map(|(local, _)| local))
         .any(|dynamic| dynamic.name == key.name)
@@ -67,6 +67,13 @@ impl Settings {
         let lookup = settings.lookup();
         check_order(lookup, COMPACTION_LAG_MIN, COMPACTION_LAG_MAX)?;
         LOCAL_RETENTION.iter().try_for_each(|(local, whole)| check_within(lookup, local, whole))
+    }
+
+    /// One for each key that was set at run time and does nothing.
+    pub fn dynamic_warnings(&self) -> Vec<Warning> {
+        let Dynamic { own, cluster } = &self.dynamic;
+        let set = KEYS.iter().filter(|key| own.explicit(key).or(cluster.explicit(key)).is_some());
+        set.filter_map(|key| key.warning()).collect()
     }
 
     /// Reads the broker keys through all their layers.

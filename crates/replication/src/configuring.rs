@@ -18,6 +18,7 @@ pub(crate) fn adopt(shared: &SharedSettings, old: &Image, image: &Image) -> bool
         let settings = current.with_dynamic(cluster, own);
         if settings != *current {
             tracing::info!("set at run time: {cluster:?} for all brokers, {own:?} for this one");
+            settings.dynamic_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
             shared.replace(settings);
         }
     }

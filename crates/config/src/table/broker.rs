@@ -3,7 +3,7 @@
 use klamm_types::{ClusterId, HostPort};
 
 use crate::key::Check::{self, Between, Custom, OneOf};
-use crate::key::Effect::Refused;
+use crate::key::Effect::{Obsolete, Refused};
 use crate::key::Kind::{Boolean, Class, Double, Int, List, Long, Password, Short, String};
 use crate::key::{Key, Preset};
 
@@ -198,6 +198,11 @@ keys! {
     TIMESTAMP_DIFFERENCE_MAX = Key::new("log.message.timestamp.difference.max.ms", Long)
         .min(0).unlisted()
         .doc("The older way to limit how far a timestamp may be off, in both directions.");
+    FORMAT_VERSION = Key::new("log.message.format.version", String).effect(Obsolete).unlisted()
+        .doc("Once chose the format of stored batches, which is now always version 2.");
+    DOWNCONVERSION = Key::new("log.message.downconversion.enable", Boolean)
+        .effect(Obsolete).unlisted()
+        .doc("Once let batches be converted for consumers of older formats.");
     MIN_INSYNC_REPLICAS = Key::new("min.insync.replicas", Int)
         .preset(Preset::MinInsyncReplicas).min(1)
         .doc("How many replicas must be in sync for a write with acks=all to be accepted.");

@@ -25,8 +25,6 @@ pub const MEANINGLESS: &[&str] = &[
     "log.cleaner.*",
     "log.flush.start.offset.checkpoint.interval.ms",
     "log.initial.task.delay.ms",
-    "log.message.downconversion.enable",
-    "log.message.format.version",
     "metadata.log.max.snapshot.interval.ms",
     "metadata.log.segment.*",
     "metadata.max.*",

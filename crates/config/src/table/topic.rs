@@ -2,9 +2,9 @@
 
 use super::broker;
 use crate::key::Check::{self, Custom};
-use crate::key::Effect::{Obsolete, Refused};
+use crate::key::Effect::Refused;
 use crate::key::Key;
-use crate::key::Kind::{Boolean, Int, List, String};
+use crate::key::Kind::{Boolean, Int, List};
 
 const THROTTLED_REPLICAS: Check =
     Custom("partition:broker pairs with commas between them, or *", |list| {
@@ -76,8 +76,6 @@ keys! {
     REMOTE_COPY_LAG_MS = Key::inheriting("remote.copy.lag.ms", broker::REMOTE_COPY_LAG_MS);
     REMOTE_COPY_LAG_BYTES = Key::inheriting("remote.copy.lag.bytes", broker::REMOTE_COPY_LAG_BYTES);
 
-    FORMAT_VERSION = Key::new("message.format.version", String).effect(Obsolete).unlisted()
-        .doc("Once chose the format of stored batches, which is now always version 2.");
-    DOWNCONVERSION = Key::new("message.downconversion.enable", Boolean).effect(Obsolete).unlisted()
-        .doc("Once let batches be converted for consumers of older formats.");
+    FORMAT_VERSION = Key::inheriting("message.format.version", broker::FORMAT_VERSION);
+    DOWNCONVERSION = Key::inheriting("message.downconversion.enable", broker::DOWNCONVERSION);
 }

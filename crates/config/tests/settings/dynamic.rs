@@ -60,3 +60,13 @@ fn a_refusal_says_what_to_do_instead() {
         assert!(error.to_string().ends_with(advice), "{text}: {error}");
     }
 }
+
+#[test]
+fn the_keys_of_old_scripts_are_taken_with_a_warning() {
+    let (started, nothing) = (settings(""), overrides(""));
+    let old = overrides("log.message.downconversion.enable=false log.roll.ms=1");
+    assert_eq!(started.check_dynamic(&nothing, &old), Ok(()));
+    let warnings = started.with_dynamic(&old, &nothing).dynamic_warnings();
+    let keys: Vec<_> = warnings.iter().map(|warning| &warning.key).collect();
+    assert_eq!(keys, ["log.message.downconversion.enable"]);
+}

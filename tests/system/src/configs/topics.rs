@@ -151,7 +151,7 @@ fn each_resource_of_a_request_has_its_own_result() {
     let cases = [
         (TOPIC, &*twice.name, Err(InvalidRequest)),
         (TOPIC, "no-such-topic", Err(UnknownTopicOrPartition)),
-        (TOPIC, "not/legal", Err(UnknownTopicOrPartition)),
+        (TOPIC, "not/legal", Err(InvalidTopicException)),
         (TOPIC, "", Err(InvalidRequest)),
         (TOPIC, &good.name, Ok(())),
         (TOPIC, &twice.name, Err(InvalidRequest)),

@@ -10,7 +10,10 @@ use klamm_protocol::messages::{
     IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
 };
 
-use super::{BROKER, BROKER_LOGGER, TOPIC, broker_id, check_is_this_broker, invalid, loggers};
+use super::{
+    BROKER, BROKER_LOGGER, TOPIC, broker_id, check_is_this_broker, check_topic_name, invalid,
+    loggers,
+};
 use crate::call::Call;
 use crate::codes::Problem;
 use crate::control::deadline;
@@ -113,7 +116,7 @@ fn start(
     let edits = edits(resource)?;
     let owner = match (kind, name) {
         (TOPIC, "") => return Err(invalid("The defaults of topics are settings of the brokers.")),
-        (TOPIC, _) => Owner::Topic(name.into()),
+        (TOPIC, _) => check_topic_name(name).map(|()| Owner::Topic(name.into()))?,
         (BROKER, "") => Owner::Brokers(Scope::Cluster),
         (BROKER, _) => Owner::Brokers(Scope::Broker(broker_id(name)?)),
         (BROKER_LOGGER, _) if replaces_all => {

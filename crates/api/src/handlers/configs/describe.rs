@@ -10,9 +10,10 @@ use klamm_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use klamm_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
-use klamm_types::TopicName;
 
-use super::{BROKER, BROKER_LOGGER, TOPIC, check_is_this_broker, invalid, loggers};
+use super::{
+    BROKER, BROKER_LOGGER, TOPIC, check_is_this_broker, check_topic_name, invalid, loggers,
+};
 use crate::call::Call;
 use crate::codes::Problem;
 
@@ -54,8 +55,7 @@ fn settings_of(
     let (view, settings) = (call.api.replicas.view(), call.api.settings.current());
     match (resource.resource_type, resource.resource_name.as_str()) {
         (TOPIC, name) => {
-            name.parse::<TopicName>()
-                .map_err(|why| Problem::new(ErrorCode::InvalidTopicException, why))?;
+            check_topic_name(name)?;
             let unknown = || Problem::new(ErrorCode::UnknownTopicOrPartition, "No such topic.");
             let topic = view.image().topic_named(name).ok_or_else(unknown)?;
             let first = topic.partitions.values().next();

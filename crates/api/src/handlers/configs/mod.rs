@@ -5,7 +5,7 @@ mod describe;
 mod loggers;
 
 use klamm_protocol::ErrorCode;
-use klamm_types::NodeId;
+use klamm_types::{NodeId, TopicName};
 
 pub(crate) use self::alter::{alter, alter_incrementally};
 pub(crate) use self::describe::describe;
@@ -19,6 +19,11 @@ const BROKER_LOGGER: i8 = 8;
 
 fn invalid(message: impl ToString) -> Problem {
     Problem::new(ErrorCode::InvalidRequest, message)
+}
+
+fn check_topic_name(name: &str) -> Result<(), Problem> {
+    let parsed = name.parse::<TopicName>();
+    parsed.map(drop).map_err(|why| Problem::new(ErrorCode::InvalidTopicException, why))
 }
 
 /// An id has one spelling, so that a request cannot name a broker twice unnoticed.
