@@ -36,6 +36,7 @@ const COMPRESSION: u8 = 0x07;
 const LOG_APPEND_TIME: u8 = 0x08;
 const TRANSACTIONAL: u8 = 0x10;
 const CONTROL: u8 = 0x20;
+const DELETE_HORIZON: u8 = 0x40;
 
 /// Invariant: the magic is 2, the length covers at least the header, and the codec is known.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,6 +134,11 @@ impl Header {
         self.i32_at(RECORD_COUNT)
     }
 
+    /// When compaction may drop the batch's tombstones. It stands in for the first timestamp.
+    pub fn delete_horizon(&self) -> Option<Timestamp> {
+        self.has(DELETE_HORIZON).then(|| self.first_timestamp())
+    }
+
     #[inline]
     pub fn is_control(&self) -> bool {
         self.has(CONTROL)
@@ -211,6 +217,29 @@ impl Header {
         header.set_max_timestamp(TimestampType::CreateTime, Timestamp::NONE);
         header.set_producer(ProducerId(-1), ProducerEpoch(-1), -1);
         header
+    }
+
+    /// A batch that spans `count` offsets and holds no record.
+    pub fn filler(base_offset: Offset, count: i32, leader_epoch: LeaderEpoch) -> Self {
+        let mut header = Self::blank();
+        header.stamp(base_offset, leader_epoch);
+        header.set_record_count(count);
+        header.set_records_left(0);
+        header.seal(&[]);
+        header
+    }
+
+    /// Leaves the span of offsets, and so of sequence numbers, as it is.
+    pub(crate) fn set_records_left(&mut self, count: i32) {
+        self.set(RECORD_COUNT, count.to_be_bytes());
+    }
+
+    pub(crate) fn set_delete_horizon(&mut self, horizon: Option<Timestamp>) {
+        self.0[FLAGS] &= !DELETE_HORIZON;
+        if let Some(horizon) = horizon {
+            self.0[FLAGS] |= DELETE_HORIZON;
+            self.set_first_timestamp(horizon);
+        }
     }
 
     pub(crate) fn set_record_count(&mut self, count: i32) {

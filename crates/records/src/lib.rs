@@ -12,6 +12,7 @@ mod error;
 mod header;
 mod record;
 mod rejection;
+mod retain;
 mod varint;
 
 pub use batch::{Batch, Batches, batches};

@@ -28,6 +28,18 @@ impl Epochs {
         }
     }
 
+    /// Learns of a batch in the middle of the log, which was unreadable when the log was opened.
+    pub fn insert(&mut self, epoch: LeaderEpoch, start: Offset) {
+        match self.0.binary_search_by_key(&epoch, |&(known, _)| known) {
+            Ok(at) => self.0[at].1 = self.0[at].1.min(start),
+            Err(at) => self.0.insert(at, (epoch, start)),
+        }
+    }
+
+    pub fn starts(&self) -> impl Iterator<Item = Offset> {
+        self.0.iter().map(|&(_, start)| start)
+    }
+
     /// The epoch that wrote the record at `offset`, or the nearest record before it.
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let after = self.0.partition_point(|&(_, start)| start <= offset);

@@ -39,6 +39,10 @@ impl StorageError {
         matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE))
     }
 
+    pub fn is_out_of_space(&self) -> bool {
+        self.is(io::ErrorKind::StorageFull) || self.is(io::ErrorKind::QuotaExceeded)
+    }
+
     pub(crate) fn is_not_found(&self) -> bool {
         self.is(io::ErrorKind::NotFound)
     }
@@ -59,4 +63,9 @@ impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
         self.map_err(|cause| StorageError::io(path, cause))
     }
+}
+
+/// Takes a missing file for one that was removed.
+pub(crate) fn unless_gone(removal: Result<()>) -> Result<()> {
+    removal.or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
 }

@@ -10,8 +10,8 @@ use klamm_types::Offset;
 use parking_lot::Mutex;
 
 use crate::disk::{Access, DiskFile};
-use crate::error::{Result, StorageError};
-use crate::folder::{FileKind, Folder};
+use crate::error::{At, Result, StorageError, unless_gone};
+use crate::folder::{FileKind, Folder, Stage};
 
 /// Bounds the open files by closing those that were not used lately (the clock algorithm).
 ///
@@ -53,12 +53,15 @@ pub struct FileHandle {
     folder: Arc<Folder>,
     kind: FileKind,
     base: Offset,
+    /// Changed under `exists`, so that the handle follows its file to a new name.
+    stage: Mutex<Stage>,
     /// Never held across a disk call.
     slot: Mutex<Slot>,
     /// Held while opening. A file is created only once: if it vanishes later, that is an error.
     exists: Mutex<bool>,
     /// Set under `exists`. Jobs that were handed out earlier may still name the file.
     removed: AtomicBool,
+    preallocated: AtomicBool,
 }
 
 #[derive(Default)]
@@ -72,14 +75,19 @@ impl FileHandle {
         folder: &Arc<Folder>,
         kind: FileKind,
         base: Offset,
+        stage: Stage,
         exists: bool,
     ) -> Arc<Self> {
         if exists && kind == FileKind::Log {
             folder.note_segment();
         }
-        let (slot, exists) = (Mutex::default(), Mutex::new(exists));
-        let removed = AtomicBool::new(false);
-        Arc::new(Self { folder: folder.clone(), kind, base, slot, exists, removed })
+        let (folder, stage, exists) = (folder.clone(), Mutex::new(stage), Mutex::new(exists));
+        let (slot, removed, preallocated) = Default::default();
+        Arc::new(Self { folder, kind, base, stage, slot, exists, removed, preallocated })
+    }
+
+    pub(crate) fn folder(&self) -> &Folder {
+        &self.folder
     }
 
     /// The file stays open for as long as the result is held.
@@ -112,11 +120,14 @@ impl FileHandle {
     fn create(&self) -> Result<Arc<dyn DiskFile>> {
         let create = || self.folder.disk().create(&self.path()).map_err(|cause| self.error(cause));
         self.folder.create()?;
-        if self.kind != FileKind::Log {
+        if self.kind != FileKind::Log || *self.stage.lock() != Stage::Live {
             return create();
         }
         self.folder.prepare_for_segment()?;
-        create().inspect(|_| self.folder.note_segment())
+        let file = create()?;
+        self.folder.note_segment();
+        self.preallocated.store(self.folder.preallocate(&*file), Ordering::Relaxed);
+        Ok(file)
     }
 
     fn cached(&self) -> Option<Arc<dyn DiskFile>> {
@@ -126,7 +137,33 @@ impl FileHandle {
     }
 
     pub(crate) fn path(&self) -> PathBuf {
+        self.stage.lock().apply(self.live_path())
+    }
+
+    pub(crate) fn live_path(&self) -> PathBuf {
         self.folder.file(self.kind, self.base)
+    }
+
+    /// Renames the file, if there is one.
+    pub(crate) fn move_to(&self, stage: Stage) -> Result<()> {
+        let _inside = self.folder.enter()?;
+        let exists = self.exists.lock();
+        if *exists && !self.is_removed() {
+            let (from, to) = (self.path(), stage.apply(self.live_path()));
+            let renamed = self.folder.disk().rename(&from, &to).at(&from);
+            if matches!(stage, Stage::Deleted(_)) { unless_gone(renamed)? } else { renamed? }
+        }
+        *self.stage.lock() = stage;
+        Ok(())
+    }
+
+    /// Gives back the blocks that a closed segment did not come to use.
+    pub(crate) fn end_preallocation(self: &Arc<Self>) -> Result<()> {
+        if !self.preallocated.swap(false, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let Some(file) = self.open_unless_removed()? else { return Ok(()) };
+        file.size().and_then(|size| file.truncate(size)).map_err(|cause| self.error(cause))
     }
 
     pub(crate) fn error(&self, cause: io::Error) -> StorageError {
@@ -154,7 +191,7 @@ impl FileHandle {
     pub(crate) fn remove(&self) -> Result<()> {
         let _inside = self.folder.enter()?;
         let _not_opening = self.exists.lock();
-        self.folder.remove(self.kind, self.base)?;
+        self.folder.remove_path(&self.path())?;
         self.removed.store(true, Ordering::Release);
         Ok(())
     }

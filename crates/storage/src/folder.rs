@@ -1,20 +1,23 @@
 //! The folder that holds one log's files.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use klamm_types::{Offset, TopicId};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-use crate::disk::{Disk, parent, read_whole};
-use crate::error::{At, Result, StorageError};
+use crate::disk::{Disk, DiskFile, parent, read_whole};
+use crate::error::{At, Result, StorageError, unless_gone};
 use crate::files::FileCache;
 
 /// Holds the topic id, in Kafka's format.
 const TOPIC_FILE: &str = "partition.metadata";
 const TOPIC_FILE_PREFIX: &str = "version: 0\ntopic_id: ";
+/// An empty file. Without it, a batch that does not begin where the last one ended is damage.
+pub(crate) const GAPS_FILE: &str = "compacted";
 
 /// Where a log is, or will be once it is written.
 #[derive(Clone)]
@@ -33,10 +36,14 @@ pub(crate) enum FileKind {
     OffsetIndex,
     TimeIndex,
     Checkpoint,
+    /// An empty file, whose name says that the records before that offset are deleted.
+    Start,
 }
 
 impl FileKind {
-    const ALL: [Self; 4] = [Self::Log, Self::OffsetIndex, Self::TimeIndex, Self::Checkpoint];
+    pub const OF_SEGMENT: [Self; 3] = [Self::Log, Self::OffsetIndex, Self::TimeIndex];
+    const ALL: [Self; 5] =
+        [Self::Log, Self::OffsetIndex, Self::TimeIndex, Self::Checkpoint, Self::Start];
 
     fn extension(self) -> &'static str {
         match self {
@@ -44,6 +51,7 @@ impl FileKind {
             Self::OffsetIndex => "index",
             Self::TimeIndex => "timeindex",
             Self::Checkpoint => "checkpoint",
+            Self::Start => "start",
         }
     }
 
@@ -52,6 +60,47 @@ impl FileKind {
         let kind = Self::ALL.into_iter().find(|kind| kind.extension() == extension)?;
         let is_offset = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
         Some((kind, Offset(digits.parse().ok().filter(|_| is_offset)?)))
+    }
+}
+
+/// Where a segment's file is in its life. This shows at the end of its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Being written, to replace other segments. The number keeps names apart.
+    Draft(u64),
+    /// Complete and durable: it replaces the segments from its base up to `end`.
+    Swap {
+        end: Offset,
+    },
+    Live,
+    /// Kept for a while, so that the reads under way can finish.
+    Deleted(u64),
+}
+
+impl Stage {
+    pub fn fresh(stage: fn(u64) -> Self) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        stage(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn apply(self, live: PathBuf) -> PathBuf {
+        match self {
+            Self::Draft(number) => live.with_added_extension(format!("{number}.tmp")),
+            Self::Swap { end } => live.with_added_extension(format!("{end}.swap")),
+            Self::Live => live,
+            Self::Deleted(number) => live.with_added_extension(format!("{number}.deleted")),
+        }
+    }
+
+    /// The offsets that a file of this name replaces.
+    pub fn parse_swap(name: &str) -> Option<Range<Offset>> {
+        let (live, end) = name.strip_suffix(".swap")?.rsplit_once('.')?;
+        Some(FileKind::parse(live)?.1..Offset(end.parse().ok()?))
+    }
+
+    /// Whether a file of this name is of no use to a log that has just been opened.
+    pub fn is_leftover(name: &str) -> bool {
+        name.ends_with(".tmp") || name.ends_with(".deleted")
     }
 }
 
@@ -70,6 +119,9 @@ pub(crate) struct Folder {
     failed: AtomicBool,
     has_segment: AtomicBool,
     has_synced_names: AtomicBool,
+    has_gaps: AtomicBool,
+    /// How much to set aside for a new segment.
+    preallocated_bytes: AtomicU64,
 }
 
 impl Folder {
@@ -82,6 +134,8 @@ impl Folder {
             failed: AtomicBool::new(false),
             has_segment: AtomicBool::new(false),
             has_synced_names: AtomicBool::new(false),
+            has_gaps: AtomicBool::new(false),
+            preallocated_bytes: AtomicU64::new(0),
         })
     }
 
@@ -195,12 +249,49 @@ impl Folder {
         self.disk().sync_directory(parent(self.path())).at(parent(self.path()))
     }
 
-    pub fn remove(&self, kind: FileKind, offset: Offset) -> Result<()> {
-        let path = self.file(kind, offset);
-        match self.disk().remove_file(&path).at(&path) {
-            Err(error) if error.is_not_found() => Ok(()),
-            result => result,
+    /// Whether offsets may be missing between batches.
+    pub fn has_gaps(&self) -> bool {
+        self.has_gaps.load(Ordering::Acquire)
+    }
+
+    pub fn note_gaps(&self) {
+        self.has_gaps.store(true, Ordering::Release);
+    }
+
+    /// Must come before the first gap is written.
+    pub fn permit_gaps(&self) -> Result<()> {
+        if !self.has_gaps() {
+            let _inside = self.enter()?;
+            self.create_empty(&self.path().join(GAPS_FILE))?;
+            self.note_gaps();
         }
+        Ok(())
+    }
+
+    /// Durably makes a file that says everything by its name. That works on a full disk too.
+    pub fn create_empty(&self, path: &Path) -> Result<()> {
+        self.create()?;
+        self.disk().create(path).at(path)?;
+        self.sync_once(|| self.sync_names())
+    }
+
+    pub fn set_preallocation(&self, bytes: u64) {
+        self.preallocated_bytes.store(bytes, Ordering::Relaxed);
+    }
+
+    /// Whether blocks were set aside for a new segment. They are not where space is short.
+    pub fn preallocate(&self, file: &dyn DiskFile) -> bool {
+        let bytes = self.preallocated_bytes.load(Ordering::Relaxed);
+        let has_room = || self.disk().capacity(self.path()).is_ok_and(|disk| disk.free / 4 > bytes);
+        bytes > 0 && has_room() && file.preallocate(bytes)
+    }
+
+    pub fn remove(&self, kind: FileKind, offset: Offset) -> Result<()> {
+        self.remove_path(&self.file(kind, offset))
+    }
+
+    pub fn remove_path(&self, path: &Path) -> Result<()> {
+        unless_gone(self.disk().remove_file(path).at(path))
     }
 }
 

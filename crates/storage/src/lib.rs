@@ -1,9 +1,11 @@
-//! The partition log: segments, indexes, producer state and recovery.
+//! The partition log: segments, indexes, producer state, recovery, retention and compaction.
 //!
 //! Everything here is synchronous and reaches the outside world only through [`Disk`]. A [`Log`]
 //! lives behind its owner's mutex and does no slow work there. It hands out jobs instead
-//! ([`Read`], [`TimeSearch`], [`Flush`], [`Checkpoint`]), which run once the mutex is released.
+//! ([`Read`], [`TimeSearch`], [`Flush`], [`Checkpoint`], [`Trim`], [`Compaction`] and others),
+//! which run once the mutex is released.
 
+mod damage;
 mod directory;
 mod disk;
 mod epochs;
@@ -18,15 +20,17 @@ mod producers;
 mod segment;
 mod versioned;
 
-pub use directory::{DirectoryError, FoundLog, Identity, LogDirectory};
-pub use disk::{Access, Disk, DiskFile, Entry, FakeDisk, RealDisk};
+pub use damage::Damage;
+pub use directory::{Claim, DirectoryError, FoundLog, Identity, LogDirectory, Space};
+pub use disk::{Access, Capacity, Disk, DiskFile, Entry, FakeDisk, RealDisk};
 pub use epochs::EpochEnd;
 pub use error::StorageError;
 pub use files::{FileCache, FileHandle, FileRange};
 pub use folder::Location;
 pub use log::{
-    AppendError, Appended, Checkpoint, Chores, Copied, Flush, Log, Read, ReadLimit, Repair, Slice,
-    TimeSearch, TimestampedOffset,
+    AppendError, Appended, Checkpoint, Chores, Compaction, CompactionRules, Copied, Discarded,
+    Flush, Inspection, Io, Log, Mending, Mirror, MirrorPlan, Pace, Read, ReadLimit, Repair,
+    Retention, Rewritten, Slice, Swap, TimeSearch, TimestampedOffset, Trim,
 };
 pub use producers::SequenceError;
 pub use segment::SegmentLimits;

@@ -88,6 +88,11 @@ impl Producers {
         self.0.retain(|_, producer| producer.last_seen >= seen_before);
     }
 
+    /// Where each producer's last batch ends.
+    pub fn last_ends(&self) -> impl Iterator<Item = Offset> {
+        self.0.values().filter_map(|producer| Some(producer.batches.back()?.appended.end))
+    }
+
     /// Goes by offsets, so that every replica forgets the same ones.
     fn forget_oldest_quarter(&mut self) {
         let end = |producer: &Producer| producer.batches.back().map(|last| last.appended.end);

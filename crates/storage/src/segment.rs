@@ -7,9 +7,10 @@ use klamm_records::Header;
 use klamm_types::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::damage::Damage;
 use crate::error::Result;
 use crate::files::FileHandle;
-use crate::folder::{FileKind, Folder};
+use crate::folder::{FileKind, Folder, Stage};
 use crate::index::{Index, IndexEntry, OffsetEntry, Tally, TimeEntry};
 
 /// When a segment is closed, and how densely it is indexed.
@@ -19,6 +20,8 @@ pub struct SegmentLimits {
     pub age: Duration,
     pub index_bytes: u64,
     pub index_interval_bytes: u64,
+    /// Whether a new segment gets blocks for all its `bytes` at once.
+    pub preallocate: bool,
 }
 
 impl Default for SegmentLimits {
@@ -29,6 +32,7 @@ impl Default for SegmentLimits {
             age: Duration::from_secs(7 * 24 * 3600),
             index_bytes: 10 << 20,
             index_interval_bytes: 4096,
+            preallocate: false,
         }
     }
 }
@@ -44,7 +48,11 @@ pub(crate) struct Summary {
     /// The last offset of the first batch that reached `max_timestamp`.
     offset_of_max_timestamp: Offset,
     /// The time that the segment's age counts from.
-    born: Timestamp,
+    pub born: Timestamp,
+    /// The time that retention counts from.
+    pub newest: Timestamp,
+    /// The earliest delete horizon, and the end of the last batch that has it.
+    pub tombstones: Option<(Timestamp, Offset)>,
     offset_index: Tally,
     time_index: Tally,
     indexed_position: u64,
@@ -60,11 +68,17 @@ impl Summary {
             max_timestamp: Timestamp::NONE,
             offset_of_max_timestamp: base,
             born: Timestamp::NONE,
+            newest: Timestamp::NONE,
+            tombstones: None,
             offset_index: Tally::default(),
             time_index: Tally::default(),
             indexed_position: 0,
             indexed_timestamp: Timestamp::NONE,
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.base == self.end
     }
 
     pub fn index_size(&self, kind: FileKind) -> u64 {
@@ -75,7 +89,7 @@ impl Summary {
     }
 
     /// `None` where an index entry could not hold it.
-    fn relative(&self, offset: Offset) -> Option<u32> {
+    pub fn relative(&self, offset: Offset) -> Option<u32> {
         narrow(offset - self.base)
     }
 }
@@ -102,8 +116,25 @@ impl SegmentFiles {
     }
 
     pub fn spill(&self, closed: bool) -> Result<()> {
+        if closed {
+            self.log.end_preallocation()?;
+        }
         self.offsets.spill(closed)?;
         self.times.spill(closed)
+    }
+
+    pub fn all(&self) -> [&Arc<FileHandle>; 3] {
+        [&self.offsets.file, &self.times.file, &self.log]
+    }
+
+    /// Takes the files out of the log. Readers still find them, until they are removed.
+    pub fn mark_deleted(&self) -> Result<()> {
+        let stage = Stage::fresh(Stage::Deleted);
+        self.all().iter().try_for_each(|file| file.move_to(stage))
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        self.all().iter().try_for_each(|file| file.remove())
     }
 }
 
@@ -112,20 +143,35 @@ impl SegmentFiles {
 pub(crate) struct Segment {
     pub summary: Summary,
     pub files: Arc<SegmentFiles>,
+    /// In order. Reads go around these stretches.
+    pub damage: Vec<Damage>,
 }
 
 impl Segment {
     /// Touches no file. Those that hold nothing which `summary` counts are created on first use,
     /// except the log file where it `exists`.
     pub fn new(folder: &Arc<Folder>, summary: Summary, exists: bool) -> Self {
-        let file = |kind, exists| FileHandle::new(folder, kind, summary.base, exists);
+        Self::at_stage(folder, summary, Stage::Live, exists)
+    }
+
+    pub fn draft(folder: &Arc<Folder>, base: Offset) -> Self {
+        Self::at_stage(folder, Summary::empty(base), Stage::fresh(Stage::Draft), false)
+    }
+
+    fn at_stage(folder: &Arc<Folder>, summary: Summary, stage: Stage, exists: bool) -> Self {
+        let file = |kind, exists| FileHandle::new(folder, kind, summary.base, stage, exists);
         let index_file = |kind| file(kind, summary.index_size(kind) > 0);
         let files = SegmentFiles {
             log: file(FileKind::Log, exists),
             offsets: Index::new(index_file(FileKind::OffsetIndex), summary.offset_index),
             times: Index::new(index_file(FileKind::TimeIndex), summary.time_index),
         };
-        Self { summary, files: Arc::new(files) }
+        Self { summary, files: Arc::new(files), damage: Vec::new() }
+    }
+
+    /// Whether both are snapshots of the same files.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.files, &other.files)
     }
 
     /// Whether the batch belongs in a new segment.
@@ -149,7 +195,13 @@ impl Segment {
         }
         summary.size += header.size() as u64;
         summary.end = header.next_offset();
-        if header.max_timestamp() > summary.max_timestamp {
+        summary.newest = summary.newest.max(time_of(header, now));
+        if let Some(horizon) = header.delete_horizon()
+            && summary.tombstones.is_none_or(|(earliest, _)| horizon <= earliest)
+        {
+            summary.tombstones = Some((horizon, summary.end));
+        }
+        if header.max_timestamp() > summary.max_timestamp && header.record_count() > 0 {
             summary.max_timestamp = header.max_timestamp();
             summary.offset_of_max_timestamp = header.last_offset();
         }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Access, Disk, DiskFile, Entry, parent};
+use super::{Access, Capacity, Disk, DiskFile, Entry, parent};
 
 /// Small, so that small logs get holes too, but like a real one too large to lose a lone field.
 const SECTOR_BYTES: usize = 32;
@@ -233,6 +233,10 @@ impl Disk for FakeDisk {
     }
 
     /// The whole disk has one lock.
+    fn capacity(&self, _directory: &Path) -> io::Result<Capacity> {
+        self.call().map(|_| Capacity { total: 1 << 40, free: 1 << 40 })
+    }
+
     fn lock(&self, _path: &Path) -> io::Result<Option<Box<dyn Any + Send + Sync>>> {
         let mut state = self.call()?;
         if state.lock.strong_count() > 0 {

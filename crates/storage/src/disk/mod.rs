@@ -30,6 +30,13 @@ pub struct Entry {
     pub size: Option<u64>,
 }
 
+/// A file system's size in bytes, and how much of it this process could still use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    pub total: u64,
+    pub free: u64,
+}
+
 /// A file system. Contents survive a power loss only once their file is synced, and names only
 /// once their directory is.
 pub trait Disk: Send + Sync {
@@ -43,6 +50,7 @@ pub trait Disk: Send + Sync {
     fn remove_file(&self, path: &Path) -> io::Result<()>;
     fn remove_tree(&self, directory: &Path) -> io::Result<()>;
     fn sync_directory(&self, directory: &Path) -> io::Result<()>;
+    fn capacity(&self, directory: &Path) -> io::Result<Capacity>;
     /// Keeps other processes out until the result is dropped. `None` if one holds the lock.
     fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn Any + Send + Sync>>>;
 
@@ -60,6 +68,12 @@ pub trait DiskFile: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+
+    /// Sets blocks aside for the first `length` bytes, and leaves the size alone. False where the
+    /// system cannot. Truncating gives back those past the end.
+    fn preallocate(&self, _length: u64) -> bool {
+        false
+    }
 
     /// Asks for a range to be brought into the page cache.
     fn prefetch(&self, _position: u64, _length: u64) {}

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Access, Disk, DiskFile, Entry, sync_one_by_one};
+use super::{Access, Capacity, Disk, DiskFile, Entry, sync_one_by_one};
 
 #[derive(Clone, Copy, Debug)]
 pub struct RealDisk {
@@ -70,6 +70,12 @@ impl Disk for RealDisk {
 
     fn sync_directory(&self, directory: &Path) -> io::Result<()> {
         File::open(directory)?.sync_all()
+    }
+
+    fn capacity(&self, directory: &Path) -> io::Result<Capacity> {
+        let facts = rustix::fs::statvfs(directory)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(facts.f_frsize);
+        Ok(Capacity { total: bytes(facts.f_blocks), free: bytes(facts.f_bavail) })
     }
 
     fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn Any + Send + Sync>>> {
@@ -147,6 +153,12 @@ impl DiskFile for RealFile {
 
     fn sync(&self) -> io::Result<()> {
         self.file.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn preallocate(&self, length: u64) -> bool {
+        use rustix::fs::{FallocateFlags, fallocate};
+        self.linux_calls && fallocate(&self.file, FallocateFlags::KEEP_SIZE, 0, length).is_ok()
     }
 
     #[cfg(target_os = "linux")]

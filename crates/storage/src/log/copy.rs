@@ -1,20 +1,20 @@
 //! Appending batches that another log has numbered.
 
-use klamm_records::{Batch, BatchError, Header};
-use klamm_types::{LeaderEpoch, Timestamp};
+use klamm_records::{Batch, BatchError, HEADER_BYTES, Header};
+use klamm_types::{LeaderEpoch, Offset, Timestamp};
 
 use super::Log;
 use crate::disk::Access;
 use crate::error::Result;
 
-/// Consecutive batches from a leader, whose CRCs hold.
+/// Batches in order from a leader, whose CRCs hold.
 pub struct Copied<'a> {
     bytes: &'a [u8],
     headers: Vec<Header>,
 }
 
 impl<'a> Copied<'a> {
-    /// Takes the whole batches at the start of `bytes`, as far as they continue each other and
+    /// Takes the whole batches at the start of `bytes`, as far as they follow each other and
     /// are from `epoch` or earlier. A later one was written after the leader cut its own log.
     pub fn check(bytes: &'a [u8], epoch: LeaderEpoch) -> Result<Self, BatchError> {
         let (mut headers, mut size) = (Vec::<Header>::new(), 0);
@@ -25,7 +25,7 @@ impl<'a> Copied<'a> {
                 Err(error) => return Err(error),
             };
             let continues = |last: &Header| {
-                last.next_offset() == header.base_offset()
+                last.next_offset() <= header.base_offset()
                     && last.leader_epoch() <= header.leader_epoch()
             };
             if header.leader_epoch() > Some(epoch)
@@ -44,6 +44,26 @@ impl<'a> Copied<'a> {
         self.headers.is_empty()
     }
 
+    pub fn base_offset(&self) -> Option<Offset> {
+        self.headers.first().map(Header::base_offset)
+    }
+
+    pub(super) fn batches(&self) -> impl Iterator<Item = (&Header, &'a [u8])> {
+        let mut rest = self.bytes;
+        self.headers.iter().map(move |header| {
+            let bytes;
+            (bytes, rest) = rest.split_at(header.size());
+            (header, &bytes[HEADER_BYTES..])
+        })
+    }
+
+    fn stop_at_gap(&mut self) {
+        let skips = |pair: &[Header]| pair[0].next_offset() < pair[1].base_offset();
+        if let Some(last) = self.headers.windows(2).position(skips) {
+            self.headers.truncate(last + 1);
+        }
+    }
+
     /// Whether the first batch is the next one that `log` needs.
     pub fn continues(&self, log: &Log) -> bool {
         self.headers.first().is_none_or(|first| log.check_continues(first).is_ok())
@@ -51,6 +71,17 @@ impl<'a> Copied<'a> {
 }
 
 impl Log {
+    /// Whether offsets may be missing between batches, as they are after compaction.
+    pub fn has_gaps(&self) -> bool {
+        self.folder.has_gaps()
+    }
+
+    /// The job to run before copying from a log that has gaps.
+    pub fn permit_gaps(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
+        let folder = self.folder.clone();
+        move || folder.permit_gaps()
+    }
+
     /// Writes batches as they are, with one call for each segment that they go to. What was
     /// written leaves `copied`, so that the rest can follow an error.
     pub fn append_copied(
@@ -60,6 +91,9 @@ impl Log {
         access: Access,
     ) -> Result<()> {
         assert!(copied.continues(self), "the caller checks this under the same lock");
+        if !self.has_gaps() {
+            copied.stop_at_gap();
+        }
         while let Some(first) = copied.headers.first() {
             if self.active.is_full(first, &self.limits, now) {
                 self.roll();

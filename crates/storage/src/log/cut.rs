@@ -1,14 +1,20 @@
-//! Removing records from either end of a log. Every call here blocks.
+//! Removing records from the end of a log. Every call here blocks.
 
 use klamm_types::{Offset, Timestamp};
 
 use super::listing::Listing;
-use super::scan::{Located, Scanner};
+use super::scan::Scanner;
 use super::{Log, Repair};
 use crate::disk::Access;
 use crate::error::{At, Result, StorageError};
 use crate::folder::{FileKind, Folder, Location};
-use crate::segment::Segment;
+
+/// Where a log ends once it is cut.
+struct Cut {
+    segment: Offset,
+    size: u64,
+    end: Offset,
+}
 
 impl Log {
     /// Durably drops the batch that holds `offset` and all after it.
@@ -24,8 +30,7 @@ impl Log {
         // Only now is it certain that no sync is about to fail, which the next log would retry.
         self.folder.retire();
         self.check_healthy()?;
-        let Some((base, batch)) = first_cut? else { return self.restart_at(offset) };
-        let (size, end) = (batch.position, batch.header.base_offset());
+        let Some(Cut { segment, size, end }) = first_cut? else { return self.restart_at(offset) };
         if end <= self.start() {
             return self.restart_at(end);
         }
@@ -33,71 +38,61 @@ impl Log {
         let limits = self.limits;
         let folder = Folder::new(self.retire());
         let listing = Listing::read(&folder)?;
-        listing.remove_checkpoints(&folder, |at| at > end)?;
+        listing.remove(&folder, FileKind::Checkpoint, |at| at > end)?;
         listing.remove_segments(&folder, |at| at >= end)?;
         if size > 0 {
-            shorten(&folder, base, size)?;
+            shorten(&folder, segment, size)?;
         }
         let mut log = Self::open(folder.location.clone(), limits, Repair::CutAnywhere, now)?;
-        log.roll();
+        if !log.active.summary.is_empty() {
+            log.roll();
+        }
         // A socket outlives its process, so the next process must find the new file too.
         log.active.files.log.open(Access::Blocking)?;
         Ok(log)
     }
 
-    /// The batch that holds `offset` and its segment's base, unless that is the log's start or less.
-    fn locate(&self, offset: Offset) -> Result<Option<(Offset, Located)>> {
+    /// `None` if `offset` is the log's start or less.
+    fn locate(&self, offset: Offset) -> Result<Option<Cut>> {
         let Some(segment) = self.segments_from(offset).next().filter(|_| offset > self.start())
         else {
             return Ok(None);
         };
-        let Segment { summary, files } = segment;
-        let batch = Scanner::new(segment, Access::Blocking)?.seek(offset)?.ok_or_else(|| {
+        let base = segment.summary.base;
+        // Recovery may not know of the damage any more, so everything from there on goes.
+        if let Some(damage) = segment.damage.first().filter(|first| first.offsets.start <= offset) {
+            let (size, end) = (damage.positions.start, damage.offsets.start);
+            return Ok(Some(Cut { segment: base, size, end }));
+        }
+        let mut scanner = Scanner::new(segment, Access::Blocking)?;
+        let first = scanner.seek(offset)?.ok_or_else(|| {
             let problem = format!("no batch holds offset {offset}");
-            StorageError::damaged(files.log.path(), summary.size, problem)
+            StorageError::damaged(segment.files.log.path(), segment.summary.size, problem)
         })?;
-        Ok(Some((summary.base, batch)))
+        let end = scanner.ending_at(first.position)?.map_or(base, |last| last.header.next_offset());
+        Ok(Some(Cut { segment: base, size: first.position, end }))
     }
 
     /// Durably drops everything, and gives the next record `offset`. A crash on the way leaves a
-    /// prefix of the log, or an empty one at offset 0.
+    /// prefix of the log, or an empty one.
     pub fn restart_at(self, offset: Offset) -> Result<Self> {
-        let limits = self.limits;
+        let (limits, offset) = (self.limits, offset.max(Offset(0)));
         let folder = Folder::new(self.retire());
         folder.create()?;
-        let listing = Listing::read(&folder)?;
-        listing.remove_checkpoints(&folder, |_| true)?;
+        let listing = Listing::settle(&folder)?;
+        listing.remove(&folder, FileKind::Checkpoint, |_| true)?;
         listing.remove_segments(&folder, |_| true)?;
-        let log = Self::empty(folder, offset.max(Offset(0)), limits);
+        listing.remove(&folder, FileKind::Start, |at| at > offset)?;
+        listing.remove_leftovers(&folder)?;
+        if listing.has_gaps {
+            folder.note_gaps();
+        }
+        let log = Self::empty(folder, offset, limits);
         // The empty file's name is what remembers the offset.
         log.active.files.log.sync()?;
         log.folder.sync_names()?;
         log.folder.sync_identity()?;
         Ok(log)
-    }
-
-    /// Removes the closed segments that end at or before `offset`, and before [`Self::flushed`].
-    pub fn remove_before(&mut self, offset: Offset) -> Result<()> {
-        // A durable file must remain to say where the log goes on.
-        let limit = offset.min(self.flushed() + -1);
-        let doomed = self.closed.partition_point(|segment| segment.summary.end <= limit);
-        if doomed == 0 {
-            return Ok(());
-        }
-        // One at a time, or a power loss could leave a hole after an older segment. That includes
-        // one that an earlier process removed.
-        let folder = self.folder.clone();
-        let sync_names = || folder.sync_once(|| folder.sync_names());
-        sync_names()?;
-        for _ in 0..doomed {
-            self.closed[0].files.log.remove()?;
-            let files = self.closed.remove(0).files;
-            self.epochs.forget_before(self.start());
-            sync_names()?;
-            files.offsets.file.remove()?;
-            files.times.file.remove()?;
-        }
-        Ok(())
     }
 
     /// Waits for the log's running jobs and turns later ones away, which frees its location.

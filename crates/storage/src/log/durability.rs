@@ -14,9 +14,10 @@ use klamm_types::Offset;
 use serde::{Deserialize, Serialize};
 
 use super::Log;
+use crate::damage::Damage;
 use crate::disk::replace_atomically;
 use crate::epochs::Epochs;
-use crate::error::{At, Result, StorageError};
+use crate::error::{At, Result};
 use crate::files::FileHandle;
 use crate::folder::{FileKind, Folder};
 use crate::producers::Producers;
@@ -32,9 +33,12 @@ pub(super) struct Snapshot {
     pub epochs: Epochs,
     pub producers: Producers,
     pub committed: Offset,
+    pub compacted: Offset,
+    pub damage: Vec<Damage>,
 }
 
 /// Invariant: every checkpoint <= `flushed` <= the log's end.
+#[derive(Default)]
 pub(super) struct Durability {
     pub flushed: Offset,
     /// The offsets of the checkpoint files, oldest first.
@@ -44,13 +48,16 @@ pub(super) struct Durability {
     /// As the newest checkpoint has it.
     pub committed: Offset,
     /// False until the first flush: a crash may have cut short whatever an earlier process synced.
-    has_synced_folder: bool,
+    pub has_synced_folder: bool,
+    /// Changes other than appends that no checkpoint has yet.
+    pub revisions: u64,
+    /// False spares a look at every segment.
+    pub may_be_damaged: bool,
 }
 
 impl Durability {
     pub fn new(start: Offset) -> Self {
-        let (checkpoints, unchecked_bytes, has_synced_folder) = Default::default();
-        Self { flushed: start, checkpoints, unchecked_bytes, committed: start, has_synced_folder }
+        Self { flushed: start, committed: start, ..Self::default() }
     }
 
     fn checkpointed(&self) -> Option<Offset> {
@@ -63,7 +70,7 @@ impl Durability {
 pub enum Chores {
     None,
     SpillIndexes,
-    /// A segment was closed.
+    /// A segment was closed, rewritten or found damaged.
     Checkpoint,
 }
 
@@ -87,6 +94,7 @@ pub struct Checkpoint {
     obsolete: Vec<Offset>,
     committed: Offset,
     bytes_covered: u64,
+    revisions_covered: u64,
 }
 
 impl Log {
@@ -112,7 +120,7 @@ impl Log {
 
     pub fn chores(&self) -> Chores {
         let last_closed = self.closed.last().map(|segment| segment.summary.end);
-        if last_closed > self.durability.checkpointed() {
+        if last_closed > self.durability.checkpointed() || self.durability.revisions > 0 {
             Chores::Checkpoint
         } else if self.active.files.wants_spill() {
             Chores::SpillIndexes
@@ -130,7 +138,7 @@ impl Log {
     pub fn begin_flush(&self) -> Result<Flush> {
         self.check_healthy()?;
         let flushed = self.flushed();
-        let is_first = !self.durability.has_synced_folder && self.start() < self.end();
+        let is_first = !self.durability.has_synced_folder && self.base() < self.end();
         // A segment that ends at `flushed` may have been shortened. Were its old tail to come
         // back, recovery would drop the segments after it.
         let is_due = is_first || flushed < self.end();
@@ -146,9 +154,7 @@ impl Log {
 
     /// Only after [`Flush::run`] succeeded.
     pub fn finish_flush(&mut self, flush: &Flush) -> Result<()> {
-        if !Arc::ptr_eq(&flush.folder, &self.folder) {
-            return Err(StorageError::Retired);
-        }
+        self.check_own(&flush.folder)?;
         self.durability.flushed = self.flushed().max(flush.end);
         self.durability.has_synced_folder |= flush.is_first;
         Ok(())
@@ -166,16 +172,19 @@ impl Log {
     pub fn begin_checkpoint(&self, committed: Offset) -> Result<Option<Checkpoint>> {
         let flush = self.begin_flush()?;
         let committed = committed.min(self.end());
-        let since = self.durability.checkpointed().unwrap_or(self.start());
-        if since == self.end() && committed <= self.checkpointed_commit() {
+        let since = self.durability.checkpointed().unwrap_or(self.base());
+        let is_current = since == self.end() && self.durability.revisions == 0;
+        if is_current && committed <= self.checkpointed_commit() {
             return Ok(None);
         }
-        let written = || self.segments().filter(|segment| segment.summary.size > 0);
+        let written = || self.segments().filter(|segment| !segment.summary.is_empty());
         let snapshot = Snapshot {
             segments: written().map(|segment| segment.summary).collect(),
             epochs: self.epochs.clone(),
             producers: self.producers.clone(),
             committed,
+            compacted: self.compacted,
+            damage: written().flat_map(|segment| &segment.damage).cloned().collect(),
         };
         let is_closed = |segment: &Segment| segment.summary.base < self.active.summary.base;
         // One that ends at the last checkpoint may have been closed, and indexed, since.
@@ -190,6 +199,7 @@ impl Log {
             obsolete: older().filter(|&at| Some(at) != fallback).collect(),
             committed,
             bytes_covered: self.durability.unchecked_bytes,
+            revisions_covered: self.durability.revisions,
         }))
     }
 
@@ -199,6 +209,7 @@ impl Log {
         self.durability.committed = job.committed;
         self.durability.checkpoints = job.fallback.into_iter().chain([job.flush.end]).collect();
         self.durability.unchecked_bytes -= job.bytes_covered;
+        self.durability.revisions -= job.revisions_covered;
         Ok(())
     }
 

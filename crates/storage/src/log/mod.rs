@@ -1,12 +1,18 @@
 //! An append-only sequence of batches, split into segments.
 
+mod compaction;
 mod copy;
 mod cut;
 mod durability;
+mod inspection;
 mod listing;
+mod mending;
+mod mirror;
 mod read;
 mod reader;
 mod recovery;
+mod retention;
+mod rewrite;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -18,11 +24,18 @@ use klamm_records::{Batch, Header};
 use klamm_types::{LeaderEpoch, Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 
+pub use self::compaction::{Compaction, CompactionRules};
 pub use self::copy::Copied;
 use self::durability::Durability;
 pub use self::durability::{Checkpoint, Chores, Flush};
+pub use self::inspection::Inspection;
+pub use self::mending::Mending;
+pub use self::mirror::{Mirror, MirrorPlan};
 pub use self::read::{Read, ReadLimit, Slice, TimeSearch, TimestampedOffset};
 pub use self::recovery::Repair;
+pub use self::retention::{Discarded, Retention, Trim};
+pub use self::rewrite::{Rewritten, Swap};
+use crate::damage::Damage;
 use crate::disk::Access;
 use crate::epochs::{EpochEnd, Epochs};
 use crate::error::{Result, StorageError};
@@ -55,8 +68,22 @@ pub enum AppendError {
     Storage(#[from] StorageError),
 }
 
+/// What a long job is about to do to the disk, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Io {
+    Read(u64),
+    Write(u64),
+}
+
+/// Called by long jobs as they go. It may sleep to slow them down, or fail to end them.
+pub type Pace<'a> = &'a mut dyn FnMut(Io) -> Result<()>;
+
 pub struct Log {
     folder: Arc<Folder>,
+    /// The first offset that is not deleted. It may lie inside a segment, or a batch.
+    start: Offset,
+    /// Among the records before this, each key has one at most.
+    compacted: Offset,
     /// Oldest first. Each segment's base is the end of the one before.
     closed: Vec<Segment>,
     active: Segment,
@@ -73,22 +100,36 @@ impl Log {
     }
 
     fn empty(folder: Arc<Folder>, start: Offset, limits: SegmentLimits) -> Self {
-        Self {
+        let mut log = Self {
             active: Segment::new(&folder, Summary::empty(start), false),
             folder,
+            start,
+            compacted: start,
             closed: Vec::new(),
             epochs: Epochs::default(),
             producers: Producers::default(),
             limits,
             durability: Durability::new(start),
-        }
+        };
+        log.set_limits(limits);
+        log
     }
 
     pub fn set_limits(&mut self, limits: SegmentLimits) {
         self.limits = limits;
+        self.folder.set_preallocation(if limits.preallocate { limits.bytes } else { 0 });
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.folder.location
     }
 
     pub fn start(&self) -> Offset {
+        self.start
+    }
+
+    /// The base of the first segment.
+    fn base(&self) -> Offset {
         self.closed.first().unwrap_or(&self.active).summary.base
     }
 
@@ -99,6 +140,13 @@ impl Log {
 
     pub fn size(&self) -> u64 {
         self.segments().map(|segment| segment.summary.size).sum()
+    }
+
+    /// What is known to be lost, oldest first.
+    pub fn damage(&self) -> impl Iterator<Item = &Damage> {
+        let segments = self.durability.may_be_damaged.then(|| self.segments());
+        let all = segments.into_iter().flatten().flat_map(|segment| &segment.damage);
+        all.filter(|damage| damage.offsets.end > self.start)
     }
 
     /// The epoch of the last batch.
@@ -156,15 +204,11 @@ impl Log {
 
     /// Whether the batch may come next. Its offset and epoch are not under its CRC.
     fn check_continues(&self, header: &Header) -> Result<(), String> {
-        if header.base_offset() != self.end() {
-            Err(format!("offset {} stands where {} is due", header.base_offset(), self.end()))
-        } else if header.next_offset() <= header.base_offset() {
-            Err("the batch spans no offset".into())
-        } else if header.leader_epoch() < self.last_epoch() {
-            Err("the leader epoch goes backwards".into())
-        } else {
-            Ok(())
+        check_follows(header, self.end(), self.folder.has_gaps())?;
+        if header.leader_epoch() < self.last_epoch() {
+            return Err("the leader epoch goes backwards".into());
         }
+        Ok(())
     }
 
     /// Closes the active segment. The next one's file is created by its first write.
@@ -192,11 +236,12 @@ impl Log {
 
     /// Accounts for a batch that now ends the active segment. Appends and recovery share this.
     fn note(&mut self, header: &Header, now: Timestamp) {
+        // Compaction keeps the last batch of each epoch, so a gap belongs to the epoch after it.
+        if let Some(epoch) = header.leader_epoch() {
+            self.epochs.note(epoch, self.end());
+        }
         self.active.note(header, &self.limits, now);
         self.producers.note(header, now);
-        if let Some(epoch) = header.leader_epoch() {
-            self.epochs.note(epoch, header.base_offset());
-        }
         self.durability.unchecked_bytes += header.size() as u64;
     }
 
@@ -210,6 +255,23 @@ impl Log {
         self.closed[first..]
             .iter()
             .chain([&self.active])
-            .filter(move |segment| segment.summary.size > 0 && segment.summary.end > offset)
+            .filter(move |segment| !segment.summary.is_empty() && segment.summary.end > offset)
+    }
+
+    /// Fails unless a job was taken from this log, and not from one that it has replaced.
+    fn check_own(&self, folder: &Folder) -> Result<()> {
+        if std::ptr::eq(folder, &*self.folder) { Ok(()) } else { Err(StorageError::Retired) }
+    }
+}
+
+/// Whether the batch may stand where the offset `due` comes next.
+fn check_follows(header: &Header, due: Offset, may_skip: bool) -> Result<(), String> {
+    let found = header.base_offset();
+    if found < due || (found > due && !may_skip) {
+        Err(format!("offset {found} stands where {due} is due"))
+    } else if header.next_offset() <= found {
+        Err("the batch spans no offset".into())
+    } else {
+        Ok(())
     }
 }

@@ -42,9 +42,10 @@ pub struct TimestampedOffset {
 
 /// A search by time, to run without the log and where it may block.
 pub struct TimeSearch {
-    /// The first segment that reaches `target`.
-    segment: Segment,
+    /// The first segments that reach `target`. One may do so only with deleted records.
+    segments: Vec<Segment>,
     target: Timestamp,
+    start: Offset,
 }
 
 impl Log {
@@ -62,8 +63,16 @@ impl Log {
     /// Looks for the first record, in offset order, whose timestamp is at least `target`.
     pub fn search(&self, target: Timestamp) -> Option<TimeSearch> {
         let reaches = |segment: &&Segment| segment.summary.max_timestamp >= target;
-        let segment = self.segments_from(self.start()).find(reaches)?.clone();
-        Some(TimeSearch { segment, target })
+        let start = self.start();
+        let segments: Vec<_> = self.segments_from(start).filter(reaches).take(2).cloned().collect();
+        (!segments.is_empty()).then_some(TimeSearch { segments, target, start })
+    }
+
+    /// Looks for the first record with the largest timestamp. As in Kafka, that goes by whole
+    /// segments, so it may be a deleted record of the first.
+    pub fn search_newest(&self) -> Option<TimeSearch> {
+        let search = self.search(self.max_timestamp().max(Timestamp(0)))?;
+        Some(TimeSearch { start: self.base(), ..search })
     }
 
     pub fn max_timestamp(&self) -> Timestamp {
@@ -74,15 +83,21 @@ impl Log {
 
 impl Read {
     pub fn run(&self, limit: ReadLimit, access: Access) -> Result<Slice> {
-        let summary = &self.segment.summary;
+        let Segment { summary, files, damage } = &self.segment;
+        let damage = damage.iter().find(|known| known.offsets.end > self.offsets.start);
+        if let Some(known) = damage.filter(|known| known.offsets.start <= self.offsets.start) {
+            let (path, position) = (files.log.path(), known.positions.start);
+            return Err(StorageError::damaged(path, position, &known.problem));
+        }
         let mut scanner = Scanner::new(&self.segment, access)?;
         let Some(first) = scanner.seek(self.offsets.start)? else {
             return Ok(Slice { range: None, more: false });
         };
-        let stop = if self.offsets.end < summary.end {
+        let last = damage.map_or(summary.end, |known| known.offsets.start);
+        let stop = if self.offsets.end < last {
             scanner.seek(self.offsets.end)?.map_or(summary.size, |batch| batch.position)
         } else {
-            summary.size
+            damage.map_or(summary.size, |known| known.positions.start)
         };
         let allowed = first.position.saturating_add(limit.bytes as u64);
         let end = if stop <= allowed {
@@ -95,11 +110,11 @@ impl Read {
             first.position
         };
         let range = (end > first.position).then(|| FileRange {
-            file: self.segment.files.log.clone(),
+            file: files.log.clone(),
             position: first.position,
             length: (end - first.position) as usize,
         });
-        Ok(Slice { range, more: end < stop || summary.end < self.offsets.end })
+        Ok(Slice { range, more: end < stop || last < self.offsets.end })
     }
 
     /// Blocks. At least one batch, and more as far as they fit in `bytes_max`.
@@ -112,9 +127,14 @@ impl Read {
 
 impl TimeSearch {
     pub fn run(&self) -> Result<Option<TimestampedOffset>> {
-        let Segment { summary, files } = &self.segment;
+        let found = self.segments.iter().map(|segment| self.search_segment(segment));
+        found.filter_map(Result::transpose).next().transpose()
+    }
+
+    fn search_segment(&self, segment: &Segment) -> Result<Option<TimestampedOffset>> {
+        let Segment { summary, files, .. } = segment;
         let earlier = files.times.floor(|entry| entry.timestamp < self.target, Access::Blocking)?;
-        let mut scanner = Scanner::new(&self.segment, Access::Blocking)?;
+        let mut scanner = Scanner::new(segment, Access::Blocking)?;
         let mut position = 0;
         // An entry that does not match the log is not believed.
         if let Some(entry) = earlier
@@ -123,9 +143,11 @@ impl TimeSearch {
         {
             position = batch.end();
         }
-        let reaches = |batch: &Located| batch.header.max_timestamp() >= self.target;
+        let reaches = |batch: &Located| {
+            batch.header.max_timestamp() >= self.target && batch.header.next_offset() > self.start
+        };
         while let Some(batch) = scanner.find(position, reaches)? {
-            if let Some(found) = self.search_records(&batch)? {
+            if let Some(found) = self.search_records(segment, &batch)? {
                 return Ok(Some(found));
             }
             position = batch.end();
@@ -133,15 +155,15 @@ impl TimeSearch {
         Ok(None)
     }
 
-    fn search_records(&self, located: &Located) -> Result<Option<TimestampedOffset>> {
-        let (file, position) = (&self.segment.files.log, located.position);
+    fn search_records(&self, segment: &Segment, located: &Located) -> Result<Option<TimestampedOffset>> {
+        let (file, position) = (&segment.files.log, located.position);
         let range = FileRange { file: file.clone(), position, length: located.header.size() };
         let bytes = range.read(Access::Blocking)?;
         let leader_epoch = located.header.leader_epoch();
         let search = |batch: Batch<'_>| {
             batch.for_each_record(DECOMPRESSED_BYTES_MAX, |record| {
                 let (offset, timestamp) = (record.offset, record.timestamp);
-                if timestamp < self.target {
+                if timestamp < self.target || offset < self.start {
                     return ControlFlow::Continue(());
                 }
                 ControlFlow::Break(TimestampedOffset { offset, timestamp, leader_epoch })

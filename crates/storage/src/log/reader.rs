@@ -7,9 +7,11 @@ use std::sync::Arc;
 use klamm_records::{BatchError, HEADER_BYTES, Header};
 use klamm_types::Offset;
 
+use super::check_follows;
+use super::scan::Located;
 use crate::disk::{Access, DiskFile};
 
-/// The most that is in memory at once, whatever length a batch claims.
+/// The most that is in memory at once, until a batch's CRC has borne out its length.
 const READ_BYTES: u64 = 1 << 20;
 /// Where a batch keeps its CRC, which covers everything after it.
 const CRC_FIELD: Range<usize> = 17..21;
@@ -28,7 +30,7 @@ impl Reader {
     }
 
     /// The header of the batch at `position` if its CRC holds, or else what is wrong with it.
-    pub fn check(&mut self, position: u64) -> io::Result<Result<Header, String>> {
+    fn check(&mut self, position: u64) -> io::Result<Result<Header, String>> {
         let header = match self.header(position)? {
             Ok(header) if position + header.size() as u64 <= self.size => header,
             Ok(_) | Err(BatchError::Truncated) => {
@@ -48,17 +50,49 @@ impl Reader {
         Ok(if holds { Ok(header) } else { Err("a batch does not match its CRC".into()) })
     }
 
-    /// Whether a sound batch follows the bad one at `position`, which should have begun with the
-    /// offset `due`. Tries every byte, since the damage may be in a length.
-    pub fn has_sound_batch_after(&mut self, position: u64, due: Offset) -> io::Result<bool> {
-        let is_later =
-            |header: Header| (1..=i32::MAX.into()).contains(&(header.base_offset() - due));
-        for candidate in position + 1..self.size {
-            if self.header(candidate)?.is_ok_and(is_later) && self.check(candidate)?.is_ok() {
-                return Ok(true);
+    /// As [`Self::check`], for a batch that must also follow the offsets before it.
+    pub fn check_next(
+        &mut self,
+        position: u64,
+        due: Offset,
+        may_skip: bool,
+    ) -> io::Result<Result<Header, String>> {
+        let header = match self.check(position)? {
+            Ok(header) => header,
+            flaw => return Ok(flaw),
+        };
+        // No CRC covers a base offset. A gap that the next batch falls back into is not real.
+        let may_skip = may_skip && header.base_offset() > due && {
+            let next = self.header(position + header.size() as u64)?;
+            !next.is_ok_and(|next| (due + 1..header.next_offset()).contains(&next.base_offset()))
+        };
+        Ok(check_follows(&header, due, may_skip).map(|()| header))
+    }
+
+    /// The first sound batch after the bad one at `position`, within the `offsets` that the bad
+    /// one began. Tries every byte, since the damage may be in a length.
+    pub fn find_sound_batch(
+        &mut self,
+        position: u64,
+        offsets: Range<Offset>,
+    ) -> io::Result<Option<Located>> {
+        let fits = |header: Header| {
+            header.base_offset() > offsets.start && header.next_offset() <= offsets.end
+        };
+        for position in position + 1..self.size {
+            if self.header(position)?.is_ok_and(fits)
+                && let Ok(header) = self.check(position)?
+            {
+                return Ok(Some(Located { position, header }));
             }
         }
-        Ok(false)
+        Ok(None)
+    }
+
+    /// All of a batch that has been checked.
+    pub fn bytes_of(&mut self, batch: &Located) -> io::Result<&[u8]> {
+        let size = batch.header.size();
+        Ok(&self.bytes_from(batch.position, size as u64)?[..size])
     }
 
     fn header(&mut self, position: u64) -> io::Result<Result<Header, BatchError>> {
@@ -67,10 +101,13 @@ impl Reader {
 
     /// At least `length` bytes, or as many as the file has left.
     fn bytes_from(&mut self, position: u64, length: u64) -> io::Result<&[u8]> {
-        let left = self.size - position;
+        let left = self.size.saturating_sub(position);
+        if left == 0 {
+            return Ok(&[]);
+        }
         let held = self.buffer_start..self.buffer_start + self.buffer.len() as u64;
         if position < held.start || position + length.min(left) > held.end {
-            self.buffer.resize(left.min(READ_BYTES) as usize, 0);
+            self.buffer.resize(left.min(READ_BYTES.max(length)) as usize, 0);
             self.buffer_start = position;
             self.file.read_at(&mut self.buffer, position, Access::Blocking)?;
         }

@@ -6,25 +6,30 @@ use super::Log;
 use super::durability::{CHECKPOINT_FILE, Snapshot};
 use super::listing::Listing;
 use super::reader::Reader;
+use super::scan::Located;
+use crate::damage::Damage;
 use crate::disk::Access;
 use crate::error::{At, Result, StorageError};
 use crate::folder::{FileKind, Folder, Location};
 use crate::segment::{Segment, SegmentLimits, Summary};
 
-/// What to do about a bad batch after the last checkpoint. One before it is always an error.
+/// What to do about a bad batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repair {
-    /// Cut the log there: a power loss can tear any write that was not flushed.
+    /// After the last checkpoint, cut the log there: a power loss can tear any write that was not
+    /// flushed. Before it, cut nothing, and list it in [`Log::damage`].
     CutAnywhere,
-    /// Cut it only if nothing sound follows. For a log that is flushed after every batch: of
-    /// several unflushed ones, a power loss may tear the first and keep the next.
+    /// Cut it only if it is after the last checkpoint and nothing sound follows, and else fail
+    /// with [`StorageError::Damaged`]. For a log that is flushed after every batch: of several
+    /// unflushed ones, a power loss may tear the first and keep the next.
     CutTailOnly,
 }
 
+/// The most that a segment's offsets are taken to span where nothing else bounds them.
+const SPAN_MAX: i64 = i32::MAX as i64;
+
 impl Log {
     /// Opens the log at `location`, where there need not be one yet. Blocks.
-    ///
-    /// Fails with [`StorageError::Damaged`], cutting nothing, if records that were durable are lost.
     pub fn open(
         location: Location,
         limits: SegmentLimits,
@@ -32,15 +37,19 @@ impl Log {
         now: Timestamp,
     ) -> Result<Self> {
         let folder = Folder::new(location.clone());
-        let listing = match Listing::read(&folder) {
+        let listing = match Listing::settle(&folder) {
             Err(error) if error.is_not_found() => return Ok(Self::unwritten(location, limits)),
             listing => listing?,
         };
         folder.create()?;
+        if listing.has_gaps {
+            folder.note_gaps();
+        }
         let bases = listing.offsets(FileKind::Log);
-        let start = bases.first().copied().unwrap_or_default();
-        let mut log = Self::empty(folder, start, limits);
-        log.active = Segment::new(&log.folder, Summary::empty(start), !bases.is_empty());
+        let base = bases.first().copied().unwrap_or(listing.marked_start());
+        let start = base.max(listing.marked_start());
+        let mut log = Self::empty(folder, base, limits);
+        log.active = Segment::new(&log.folder, Summary::empty(base), !bases.is_empty());
 
         let checkpoints = listing.offsets(FileKind::Checkpoint);
         for &offset in checkpoints.iter().rev() {
@@ -48,16 +57,20 @@ impl Log {
                 break;
             }
         }
-        let flaw = log.replay(&listing, now)?;
-        log.epochs.forget_before(start);
+        // The loss of deleted records is none.
+        let durable = checkpoints.last().copied().filter(|&at| at > start).unwrap_or_default();
+        let kept = if repair == Repair::CutAnywhere { durable } else { Offset(0) };
+        let flaw = log.replay(&listing, kept, now)?;
 
-        let durable = checkpoints.last().copied().unwrap_or_default();
         let damaged = |problem: &str| {
             StorageError::damaged(log.active.files.log.path(), log.active.summary.size, problem)
         };
         if log.end() < durable {
             let problem = flaw.as_deref().unwrap_or("the file ends");
             return Err(damaged(&format!("{problem}, but the log once reached offset {durable}")));
+        }
+        if log.end() < start {
+            return log.restart_at(start);
         }
         if let Some(problem) = flaw {
             if repair == Repair::CutTailOnly && log.has_data_after_flaw(&listing)? {
@@ -67,6 +80,9 @@ impl Log {
             tracing::warn!("cutting a torn write off {path:?} at offset {end}: {problem}");
             log.cut_files_at_end(&listing)?;
         }
+        log.start = start;
+        log.epochs.forget_before(start);
+        log.close_if_damaged();
         listing.remove_leftovers(&log.folder)?;
         log.replace_unusable_checkpoints(&checkpoints)?;
         Ok(log)
@@ -81,7 +97,7 @@ impl Log {
             Err(error) => return Err(error),
         };
         // The oldest segments may have been removed since.
-        snapshot.segments.retain(|summary| summary.base >= self.start());
+        snapshot.segments.retain(|summary| summary.base >= self.base());
         let is_on_disk = |summary: &Summary| {
             let size = |kind| listing.size(kind, summary.base);
             let indexed = |kind| size(kind) >= summary.index_size(kind);
@@ -90,20 +106,25 @@ impl Log {
                 && indexed(FileKind::OffsetIndex)
                 && indexed(FileKind::TimeIndex)
         };
-        let end = snapshot.segments.iter().try_fold(self.start(), |end, summary| {
+        let end = snapshot.segments.iter().try_fold(self.base(), |end, summary| {
             (summary.base == end && is_on_disk(summary)).then_some(summary.end)
         });
         if end != Some(offset) {
             return Ok(false);
         }
 
-        let segment = |summary| Segment::new(&self.folder, summary, true);
+        let segment = |summary: Summary| {
+            let own = snapshot.damage.iter().filter(|damage| damage.segment == summary.base);
+            Segment { damage: own.cloned().collect(), ..Segment::new(&self.folder, summary, true) }
+        };
         if let Some(last) = snapshot.segments.pop() {
             self.active = segment(last);
             self.closed = snapshot.segments.into_iter().map(segment).collect();
         }
         self.epochs = snapshot.epochs;
         self.producers = snapshot.producers;
+        self.compacted = snapshot.compacted;
+        self.durability.may_be_damaged = !snapshot.damage.is_empty();
         self.durability.flushed = offset;
         self.durability.committed = snapshot.committed;
         self.durability.checkpoints.push(offset);
@@ -124,33 +145,54 @@ impl Log {
     }
 
     /// Takes in every sound batch after the current end, and says what is wrong with the rest.
-    fn replay(&mut self, listing: &Listing, now: Timestamp) -> Result<Option<String>> {
+    /// What is wrong before the offset `kept` is noted as damage and passed over.
+    fn replay(&mut self, listing: &Listing, kept: Offset, now: Timestamp) -> Result<Option<String>> {
         let first = self.active.summary.base;
-        for base in listing.offsets(FileKind::Log).into_iter().filter(|&base| base >= first) {
-            if base > first {
+        let mut later = listing.offsets(FileKind::Log).into_iter().filter(|&base| base > first);
+        loop {
+            let (size, next) = (listing.size(FileKind::Log, self.active.summary.base), later.next());
+            while let Some(problem) = self.replay_active(size, next, now)? {
+                if self.end() >= kept {
+                    return Ok(Some(problem));
+                }
+                let limit = next.unwrap_or(kept + SPAN_MAX);
+                match self.find_sound_batch(size, limit)? {
+                    Some(sound) => self.skip(sound.position, sound.header.base_offset(), problem),
+                    None => self.skip(size, next.unwrap_or(kept), problem),
+                }
+            }
+            if self.end() < kept && self.end() < next.unwrap_or(kept) {
+                self.skip(size, next.unwrap_or(kept), "the file ends too soon".into());
+            }
+            match next {
+                None => return Ok(None),
                 // A file can lose its tail at a batch boundary while the next one survives.
-                if base != self.end() {
+                Some(base) if base != self.end() => {
                     return Ok(Some(format!("the next segment starts at offset {base}")));
                 }
-                self.continue_in(Segment::new(&self.folder, Summary::empty(base), true));
-            }
-            if let Some(flaw) = self.replay_active(listing.size(FileKind::Log, base), now)? {
-                return Ok(Some(flaw));
+                Some(base) => self.continue_in(Segment::new(&self.folder, Summary::empty(base), true)),
             }
         }
-        Ok(None)
     }
 
-    fn replay_active(&mut self, size: u64, now: Timestamp) -> Result<Option<String>> {
+    fn replay_active(
+        &mut self,
+        size: u64,
+        next_base: Option<Offset>,
+        now: Timestamp,
+    ) -> Result<Option<String>> {
         if self.active.summary.size == size {
             return Ok(None);
         }
         let files = self.active.files.clone();
         let mut reader = Reader::new(files.log.open(Access::Blocking)?, size);
         while self.active.summary.size < size {
-            let checked = reader.check(self.active.summary.size);
+            let checked = reader.check_next(self.active.summary.size, self.end(), self.has_gaps());
             let checked = checked.map_err(|cause| files.log.error(cause))?;
             match checked.and_then(|header| self.check_continues(&header).map(|()| header)) {
+                Ok(header) if next_base.is_some_and(|base| header.next_offset() > base) => {
+                    return Ok(Some("a batch reaches into the next segment".into()));
+                }
                 Ok(header) => self.note(&header, now),
                 Err(problem) => return Ok(Some(problem)),
             }
@@ -161,17 +203,30 @@ impl Log {
         Ok(None)
     }
 
+    /// Looks beyond what stopped the replay, in the file of `size` bytes.
+    fn find_sound_batch(&self, size: u64, limit: Offset) -> Result<Option<Located>> {
+        let Segment { summary, files, .. } = &self.active;
+        Reader::new(files.log.open(Access::Blocking)?, size)
+            .find_sound_batch(summary.size, summary.end..limit)
+            .map_err(|cause| files.log.error(cause))
+    }
+
+    /// Notes damage from the current end on, and goes on after it.
+    fn skip(&mut self, position: u64, offset: Offset, problem: String) {
+        let Summary { base, size, end, .. } = &mut self.active.summary;
+        let (positions, offsets) = (*size..position, *end..offset);
+        (*size, *end) = (position, offset);
+        self.active.damage.push(Damage { segment: *base, positions, offsets, problem });
+        self.durability.may_be_damaged = true;
+    }
+
     /// Whether what stopped the replay is more than the torn end of the last write.
     fn has_data_after_flaw(&self, listing: &Listing) -> Result<bool> {
-        let Segment { summary, files } = &self.active;
+        let Summary { base: active, end, .. } = self.active.summary;
         let size = |base| listing.size(FileKind::Log, base);
-        let is_later_data = |base| base > summary.base && size(base) > 0;
-        if listing.offsets(FileKind::Log).into_iter().any(is_later_data) {
-            return Ok(true);
-        }
-        Reader::new(files.log.open(Access::Blocking)?, size(summary.base))
-            .has_sound_batch_after(summary.size, summary.end)
-            .map_err(|cause| files.log.error(cause))
+        let is_later_data = |base| base > active && size(base) > 0;
+        Ok(listing.offsets(FileKind::Log).into_iter().any(is_later_data)
+            || self.find_sound_batch(size(active), end + SPAN_MAX)?.is_some())
     }
 
     fn replace_unusable_checkpoints(&mut self, on_disk: &[Offset]) -> Result<()> {
@@ -182,7 +237,15 @@ impl Log {
         // One from before the log's start is merely out of date.
         if unusable.last().is_some_and(|&newest| newest > self.start()) {
             tracing::warn!("rebuilt the checkpoint and indexes of {:?}", self.folder.path());
-            self.checkpoint(self.checkpointed_commit())?;
+            self.durability.revisions += 1;
+            match self.checkpoint(self.checkpointed_commit()) {
+                // The old names go on saying how far the log reached, until there is room.
+                Err(error) if error.is_out_of_space() => {
+                    self.durability.checkpoints = on_disk.to_vec();
+                    return self.flush();
+                }
+                written => written?,
+            }
         }
         let current = self.durability.checkpoints.last().copied();
         let mut stale = unusable.into_iter().filter(|&offset| Some(offset) != current);

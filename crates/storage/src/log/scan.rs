@@ -5,6 +5,7 @@ use std::sync::Arc;
 use klamm_records::{HEADER_BYTES, Header};
 use klamm_types::Offset;
 
+use super::check_follows;
 use crate::disk::{Access, DiskFile};
 use crate::error::{Result, StorageError};
 use crate::index::OffsetEntry;
@@ -57,23 +58,38 @@ impl<'a> Scanner<'a> {
         Ok(crossing.map_or(self.segment.summary.size, |batch| batch.position))
     }
 
-    /// The first batch from `position` on that is `wanted`.
+    /// The batch just before the boundary at `position`.
+    pub fn ending_at(&mut self, position: u64) -> Result<Option<Located>> {
+        if position == 0 {
+            return Ok(None);
+        }
+        let start = self.indexed(|entry| u64::from(entry.position) < position)?;
+        self.find(start, |batch| batch.end() >= position)
+    }
+
+    /// The first batch from `position` on that is `wanted`. Passes over known damage.
     pub fn find(
         &mut self,
         mut position: u64,
         wanted: impl Fn(&Located) -> bool,
     ) -> Result<Option<Located>> {
-        let summary = &self.segment.summary;
+        let Segment { summary, files, damage } = self.segment;
+        let has_gaps = files.log.folder().has_gaps();
+        let damage_at = |position| damage.iter().find(|known| known.positions.contains(&position));
         let mut due = (position == 0).then_some(summary.base);
         while position < summary.size {
+            if let Some(known) = damage_at(position) {
+                (position, due) = (known.positions.end, Some(known.offsets.end));
+                continue;
+            }
             let batch = self.batch_at(position)?;
-            let found = batch.header.base_offset();
-            if let Some(due) = due.filter(|&due| due != found) {
-                let problem = format!("offset {found} stands where {due} is due");
-                return Err(self.damaged(position, problem));
+            if let Some(due) = due {
+                let follows = check_follows(&batch.header, due, has_gaps);
+                follows.map_err(|problem| self.damaged(position, problem))?;
             }
             if wanted(&batch) {
-                if batch.header.size() > PLAUSIBLE_BATCH_BYTES && batch.end() < summary.size {
+                let is_followed = batch.end() < summary.size && damage_at(batch.end()).is_none();
+                if batch.header.size() > PLAUSIBLE_BATCH_BYTES && is_followed {
                     self.batch_at(batch.end())?;
                 }
                 return Ok(Some(batch));
@@ -85,7 +101,7 @@ impl<'a> Scanner<'a> {
 
     /// Where the index says to start. An entry that does not match the log is not believed.
     fn indexed(&mut self, is_before: impl Fn(&OffsetEntry) -> bool) -> Result<u64> {
-        let Segment { summary, files } = self.segment;
+        let Segment { summary, files, .. } = self.segment;
         let in_snapshot = |entry: &OffsetEntry| u64::from(entry.position) < summary.size;
         let floor = files.offsets.floor(|e| in_snapshot(e) && is_before(e), self.access)?;
         let Some(entry) = floor else { return Ok(0) };
@@ -102,7 +118,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn batch_at(&mut self, position: u64) -> Result<Located> {
-        let Segment { summary, files } = self.segment;
+        let Segment { summary, files, .. } = self.segment;
         if position < self.held.start || position + HEADER_BYTES as u64 > self.held.end {
             let length = (summary.size - position).min(WINDOW_BYTES as u64);
             self.held = 0..0;
