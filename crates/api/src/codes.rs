@@ -82,7 +82,7 @@ pub(crate) fn of_append(error: AppendError) -> ErrorCode {
         AppendError::Sequence(SequenceError::OutOfOrder { .. }) => {
             ErrorCode::OutOfOrderSequenceNumber
         }
-        AppendError::Disk => ErrorCode::KafkaStorageError,
+        AppendError::Disk | AppendError::DiskFull => ErrorCode::KafkaStorageError,
     }
 }
 
@@ -93,6 +93,8 @@ pub(crate) fn of_read(error: ReadError) -> ErrorCode {
         ReadError::UnknownEpoch => ErrorCode::UnknownLeaderEpoch,
         ReadError::OutOfRange => ErrorCode::OffsetOutOfRange,
         ReadError::HighWatermarkUnsettled => ErrorCode::OffsetNotAvailable,
+        ReadError::Damaged => ErrorCode::CorruptMessage,
+        ReadError::TimedOut => ErrorCode::RequestTimedOut,
         ReadError::Disk => ErrorCode::KafkaStorageError,
     }
 }

@@ -76,9 +76,12 @@ table! {
     ApiVersionsRequest, BOTH, Public => versions::api_versions;
     CreateTopicsRequest, BROKER, On(Topic, Create) => topics::create;
     DeleteTopicsRequest, BROKER, On(Topic, Delete) => topics::delete;
+    DeleteRecordsRequest, BROKER, On(Topic, Delete) => deletion::delete_records;
     InitProducerIdRequest, BROKER, On(Cluster, IdempotentWrite) => producer_ids::init;
     OffsetForLeaderEpochRequest, BROKER, On(Topic, Describe) => positions::end_of_epoch;
     DescribeConfigsRequest, BROKER, On(Topic, DescribeConfigs) => configs::describe;
+    AlterReplicaLogDirsRequest, BROKER, On(Cluster, Alter) => directories::alter;
+    DescribeLogDirsRequest, BROKER, On(Cluster, Describe) => directories::describe;
     CreatePartitionsRequest, BROKER, On(Topic, Alter) => topics::grow;
     ElectLeadersRequest, BROKER, On(Cluster, Alter) => leadership::elect;
     ListPartitionReassignmentsRequest, BROKER, On(Cluster, Describe) => leadership::list_moves;

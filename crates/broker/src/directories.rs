@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use klamm_config::Settings;
-use klamm_storage::{FileCache, LogDirectory, RealDisk};
+use klamm_storage::{DirectoryError, FileCache, LogDirectory, RealDisk, StorageError};
 use klamm_types::{BrokerEpoch, ClusterId, DirectoryId};
 
 use crate::descriptors::Descriptors;
 
 #[derive(Clone)]
 pub(crate) struct Directories {
-    /// Empty on a node that is only a controller.
+    /// Those that could be opened. Empty on a node that is only a controller.
     pub logs: Vec<Arc<LogDirectory>>,
     /// It may be one of `logs`.
     pub metadata: Arc<LogDirectory>,
@@ -26,8 +26,25 @@ impl Directories {
             LogDirectory::open(disk, files.clone(), path, node.id, DirectoryId::random())
                 .map(Arc::new)
         };
-        let paths = node.log_dirs.iter().filter(|_| node.roles.broker);
-        let logs = paths.map(|path| open(path)).collect::<Result<Vec<_>, _>>()?;
+        let (mut logs, mut failures) = (Vec::new(), Vec::new());
+        for path in node.log_dirs.iter().filter(|_| node.roles.broker) {
+            match open(path) {
+                Ok(directory) => logs.push(directory),
+                // The broker can do without a bad disk, but not guess past a wrong setting.
+                Err(DirectoryError::Storage(error @ StorageError::Io { .. }))
+                    if *path != node.metadata_dir =>
+                {
+                    failures.push((path, error));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        for (path, error) in failures {
+            if logs.is_empty() {
+                return Err(DirectoryError::Storage(error).into());
+            }
+            tracing::error!("the log directory {path:?} is offline until a restart: {error}");
+        }
         let shared = logs.iter().find(|directory| directory.path() == node.metadata_dir).cloned();
         let metadata = shared.map_or_else(|| open(&node.metadata_dir), Ok)?;
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use klamm_config::SharedSettings;
 use klamm_metadata::Revision;
-use klamm_metadata::request::{AlterIsr, BrokerRef, Heartbeat, Reason, Register, ReportLogs, Wish};
+use klamm_metadata::request::{
+    AlterIsr, BrokerRef, Heartbeat, Reason, Register, ReportFitness, ReportLogs, Wish,
+};
 use klamm_quorum::Quorum;
 use klamm_replication::Replicas;
 use tokio::sync::watch;
@@ -117,6 +119,15 @@ impl Membership {
         loop {
             let proposals = self.replicas.next_isr_proposals().await;
             let request = AlterIsr { leader: self.broker, proposals };
+            let _ = self.quorum.ask(request, Instant::now() + ASK_TIMEOUT).await;
+        }
+    }
+
+    /// These too come up again until the metadata settles them.
+    pub async fn send_fitness_reports(&self) {
+        loop {
+            let replicas = self.replicas.next_fitness_reports().await;
+            let request = ReportFitness { broker: self.broker, replicas };
             let _ = self.quorum.ask(request, Instant::now() + ASK_TIMEOUT).await;
         }
     }

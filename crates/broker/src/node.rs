@@ -217,7 +217,11 @@ impl Node {
             }
         };
         let report = async move {
-            tokio::join!(membership.send_isr_proposals(), membership.send_log_reports());
+            tokio::join!(
+                membership.send_isr_proposals(),
+                membership.send_fitness_reports(),
+                membership.send_log_reports()
+            );
         };
         [
             follow_metadata.boxed(),

@@ -29,9 +29,9 @@ pub(crate) async fn yield_while_stalled(
         if images.borrow().brokers().nth(1).is_none() {
             continue;
         }
-        // A probe that fails has had its answer, and writes report their own errors.
         let probe = |directory: Arc<LogDirectory>| spawn_blocking(move || directory.probe());
-        let mut probes = join_all(directories.iter().cloned().map(probe));
+        let working = directories.iter().filter(|directory| !directory.has_failed());
+        let mut probes = join_all(working.cloned().map(probe));
         let limit = settings.current().replication.stall_timeout;
         if timeout(limit, &mut probes).await.is_err() {
             tracing::error!(

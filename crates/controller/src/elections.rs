@@ -109,7 +109,8 @@ impl Elections {
                 let contenders = contenders.iter().all(has_reported).then_some(contenders)?;
                 self.longest(&image, id, contenders.iter().copied())
             };
-            let are_back = state.last_eligible.iter().all(|&replica| image.is_active(replica));
+            let are_back =
+                state.last_eligible.iter().all(|&replica| is_live(&image, &state, replica));
             if state.eligible.is_empty() && are_back {
                 // Any other replica may hold a deposed leader's records, under a higher epoch
                 // than the committed ones have.
@@ -176,7 +177,11 @@ impl Elections {
 }
 
 fn live_replicas(image: &Image, state: &PartitionState) -> impl Iterator<Item = NodeId> {
-    state.assignment.candidates().filter(|&replica| image.is_active(replica))
+    state.assignment.candidates().filter(|&replica| is_live(image, state, replica))
+}
+
+fn is_live(image: &Image, state: &PartitionState, replica: NodeId) -> bool {
+    image.is_active(replica) && !state.offline.contains(&replica)
 }
 
 fn available_preferred(image: &Image, state: &PartitionState) -> Option<NodeId> {

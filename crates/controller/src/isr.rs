@@ -1,7 +1,9 @@
-//! ISR changes that leaders ask for.
+//! ISR changes that brokers ask for.
 
-use klamm_metadata::Image;
-use klamm_metadata::request::{AlterIsr, BrokerRef, IsrProposal, Outcome, Reason};
+use klamm_metadata::request::{
+    AlterIsr, BrokerRef, Fitness, IsrProposal, Outcome, Reason, ReportFitness,
+};
+use klamm_metadata::{Image, PartitionState};
 use klamm_types::{NodeId, PartitionId};
 
 use crate::partition::Change;
@@ -31,16 +33,13 @@ fn decide(
     }
 
     let mut change = Change::of(id, state);
-    let outcome = proposal.add.iter().try_for_each(|&replica| check_may_join(image, replica));
+    let outcome =
+        proposal.add.iter().try_for_each(|&replica| check_may_join(image, state, replica));
     if outcome.is_ok() {
         change.set_isr(|state, replica| {
             (state.isr.contains(&replica) || proposal.add.iter().any(|added| added.id == replica))
                 && !proposal.remove.contains(&replica)
         });
-        // It resigns because it cannot use its log, so it must not be the one to take over.
-        if proposal.remove.contains(&leader) {
-            change.distrust(leader);
-        }
         change.review(image);
     }
     change.emit(draft);
@@ -48,10 +47,34 @@ fn decide(
 }
 
 /// What a replica held under an earlier registration says nothing about what it holds now.
-fn check_may_join(image: &Image, replica: BrokerRef) -> Outcome<()> {
-    if brokers::current(image, replica).is_ok_and(|broker| broker.is_active()) {
+fn check_may_join(image: &Image, state: &PartitionState, replica: BrokerRef) -> Outcome<()> {
+    let is_active = brokers::current(image, replica).is_ok_and(|broker| broker.is_active());
+    if is_active && !state.offline.contains(&replica.id) {
         return Ok(());
     }
-    let message = format!("broker {} is fenced, stopping or has restarted", replica.id);
+    let message = format!("broker {} is fenced, stopping, offline or has restarted", replica.id);
     Err(Reason::IneligibleReplica.because(message))
+}
+
+pub(crate) fn take_fitness(draft: &mut Draft, report: ReportFitness) -> Outcome<()> {
+    let broker = brokers::current(draft.image(), report.broker)?.id();
+    for (id, fitness) in report.replicas {
+        let image = draft.image();
+        let Some(state) = image.partition(id).filter(|state| state.replicas().contains(&broker))
+        else {
+            continue;
+        };
+        let has_stand_in = state.isr.iter().any(|&other| other != broker && image.is_active(other));
+        if fitness == Fitness::Impaired && !has_stand_in {
+            continue;
+        }
+        let mut change = Change::of(id, state);
+        change.set_offline(broker, fitness != Fitness::Fit);
+        if fitness == Fitness::Lost {
+            change.distrust(broker);
+        }
+        change.review(image);
+        change.emit_if_changed(draft);
+    }
+    Ok(())
 }

@@ -104,6 +104,9 @@ impl Controller {
             Request::Register(request) => Reply::Register(self.register(draft, cx, request)),
             Request::Heartbeat(request) => Reply::Heartbeat(self.heartbeat(draft, cx, request)),
             Request::AlterIsr(request) => Reply::AlterIsr(isr::alter(draft, request)),
+            Request::ReportFitness(request) => {
+                Reply::ReportFitness(isr::take_fitness(draft, request))
+            }
             Request::ReportLogs(request) => {
                 Reply::ReportLogs(self.elections.take_reports(draft, cx, request))
             }

@@ -45,6 +45,15 @@ impl Change {
         (state.isr, state.eligible, state.last_eligible) = (isr, eligible, last_eligible);
     }
 
+    pub fn set_offline(&mut self, replica: NodeId, is_offline: bool) {
+        self.state.offline.retain(|&other| other != replica);
+        if is_offline {
+            self.state.offline.push(replica);
+            self.state.offline.sort();
+            self.set_isr(|state, other| other != replica && state.isr.contains(&other));
+        }
+    }
+
     /// For a replica outside the ISR that may have lost committed records.
     pub fn distrust(&mut self, replica: NodeId) {
         if self.state.eligible.contains(&replica) {
@@ -72,7 +81,8 @@ impl Change {
     pub fn review(&mut self, image: &Image) {
         self.set_isr(|state, replica| state.isr.contains(&replica) && !image.is_fenced(replica));
         let state = &self.state;
-        let is_active = |replica: &NodeId| image.is_active(*replica);
+        let offline = state.offline.clone();
+        let is_active = |replica: &NodeId| image.is_active(*replica) && !offline.contains(replica);
         let leader = (state.leader.filter(is_active))
             .or(state.isr.iter().copied().find(is_active))
             // A yielding broker is better than none.

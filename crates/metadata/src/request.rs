@@ -53,6 +53,7 @@ questions! {
     Heartbeat -> Outcome<()>,
     AlterIsr -> Outcome<Vec<Outcome<()>>>,
     ReportLogs -> Outcome<()>,
+    ReportFitness -> Outcome<()>,
     AllocateProducerIds -> Range<ProducerId>,
     CreateTopics -> Vec<Outcome<CreatedTopic>>,
     DeleteTopics -> Vec<Outcome<(TopicId, TopicName)>>,
@@ -150,8 +151,23 @@ pub struct IsrProposal {
     pub partition_epoch: PartitionEpoch,
     /// Each with the registration under which it caught up.
     pub add: Vec<BrokerRef>,
-    /// A leader that names itself resigns, and no longer vouches for its log.
     pub remove: Vec<NodeId>,
+}
+
+/// A broker says which of its replicas can no longer, or can again, lead and be in sync.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReportFitness {
+    pub broker: BrokerRef,
+    pub replicas: Vec<(PartitionId, Fitness)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fitness {
+    Fit,
+    /// Damaged, or unable to write. It steps back only where another replica is in sync.
+    Impaired,
+    /// Out of use, and perhaps without records that it once held.
+    Lost,
 }
 
 /// A broker says how far its copies of leaderless partitions reach.

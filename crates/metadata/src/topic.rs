@@ -74,8 +74,10 @@ pub struct PartitionState {
     pub min_isr: usize,
     /// Those that left the ISR as it fell below `min_isr`, and so have missed no commit.
     pub eligible: Vec<NodeId>,
-    /// Those that would be in sync or eligible, had they not stopped uncleanly or resigned.
+    /// Those that would be in sync or eligible, had they not stopped uncleanly or lost a disk.
     pub last_eligible: Vec<NodeId>,
+    /// Those whose brokers say that they are not fit to lead or to be in sync.
+    pub offline: Vec<NodeId>,
 }
 
 impl PartitionState {

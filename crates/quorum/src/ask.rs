@@ -28,6 +28,7 @@ impl Errand {
         let Self::Decide(request) = self else { return true };
         match request {
             Request::Register(_) | Request::Heartbeat(_) | Request::ReportLogs(_) => true,
+            Request::ReportFitness(_) => true,
             // Their ids and epochs show a repetition for what it is.
             Request::CreateTopics(_) | Request::AlterIsr(_) => true,
             // A block of ids that nobody learns of does no harm.

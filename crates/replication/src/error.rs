@@ -14,6 +14,8 @@ pub enum AppendError {
     TimedOut,
     #[error("the batch is larger than a segment")]
     LargerThanSegment,
+    #[error("the partition's disk is full")]
+    DiskFull,
     #[error(transparent)]
     Sequence(SequenceError),
     /// The cause is in the broker's log.
@@ -33,6 +35,10 @@ pub enum ReadError {
     OutOfRange,
     #[error("the new leader does not know yet how much is committed")]
     HighWatermarkUnsettled,
+    #[error("the records at that offset are damaged")]
+    Damaged,
+    #[error("the other replicas did not follow in time")]
+    TimedOut,
     /// The cause is in the broker's log.
     #[error("the partition's disk has failed")]
     Disk,

@@ -1,6 +1,7 @@
 //! What a leader knows of its followers during one epoch, and what follows from it: how much is
 //! committed, and who belongs in the ISR. It sees offsets and times, and nothing else.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use klamm_metadata::request::{BrokerRef, IsrProposal};
@@ -18,6 +19,8 @@ struct Follower {
     id: NodeId,
     /// What it holds, and the registration under which it said so.
     position: Option<(Offset, BrokerEpoch)>,
+    /// Where its log starts.
+    start: Offset,
     /// An end that the leader's log had, and since when the follower has failed to reach it.
     /// `None` while it holds everything, so an idle partition needs no fetches to stay in sync.
     goal: Option<(Offset, Instant)>,
@@ -71,6 +74,7 @@ impl Leadership {
                     self.followers.push(Follower {
                         id,
                         position,
+                        start: Offset(0),
                         goal,
                         offered,
                         is_joining: false,
@@ -84,13 +88,15 @@ impl Leadership {
         self.proposal.as_ref()
     }
 
-    pub fn resign(&mut self, state: &PartitionState, node: NodeId) {
-        self.proposal = self.proposal.take().or_else(|| resignation(state, node));
-    }
-
     /// Each follower with what it is known to hold.
     pub fn follower_ends(&self) -> impl Iterator<Item = (NodeId, Option<Offset>)> {
         self.followers.iter().map(|follower| (follower.id, follower.end()))
+    }
+
+    /// The earliest start among the in-sync followers.
+    pub fn followers_start(&self, state: &PartitionState) -> Option<Offset> {
+        let in_sync = self.followers.iter().filter(|follower| state.isr.contains(&follower.id));
+        in_sync.map(|follower| follower.start).min()
     }
 
     pub fn appended(&mut self, end: Offset, now: Instant) {
@@ -99,15 +105,16 @@ impl Leadership {
         }
     }
 
-    /// A follower's log agrees with the leader's up to `offset`.
-    pub fn fetched(&mut self, from: BrokerRef, offset: Offset, end: Offset, now: Instant) {
+    /// A follower holds `held`, and its log agrees with the leader's up to there.
+    pub fn fetched(&mut self, from: BrokerRef, held: Range<Offset>, end: Offset, now: Instant) {
+        let offset = held.end;
         let Some(follower) = self.followers.iter_mut().find(|known| known.id == from.id) else {
             return;
         };
         if follower.position.is_some_and(|(_, epoch)| epoch > from.epoch) {
             return;
         }
-        follower.position = Some((offset, from.epoch));
+        (follower.position, follower.start) = (Some((offset, from.epoch)), held.start);
         follower.is_joining |= follower.offered.is_some_and(|offered| offset >= offered);
         follower.offered = Some(end);
         if offset >= end {
@@ -147,7 +154,9 @@ impl Leadership {
                 remove.extend(lags.then_some(follower.id));
                 continue;
             }
-            let may_join = !lags && !state.assignment.observers.contains(&follower.id);
+            let is_barred = |barred: &[NodeId]| barred.contains(&follower.id);
+            let may_join =
+                !lags && !is_barred(&state.assignment.observers) && !is_barred(&state.offline);
             let candidate = follower.active_as(image).filter(|_| may_join);
             follower.is_joining &= candidate.is_some();
             let needed = local.high_watermark.max(self.epoch_start).min(local.end);
@@ -157,12 +166,6 @@ impl Leadership {
             self.proposal.get_or_insert_with(|| proposal(state, add, remove));
         }
     }
-}
-
-/// What a leader that cannot use its log asks for, if another replica can take over.
-pub(crate) fn resignation(state: &PartitionState, node: NodeId) -> Option<IsrProposal> {
-    let has_successor = state.isr.len() > 1 || !state.eligible.is_empty();
-    (state.leader == Some(node) && has_successor).then(|| proposal(state, vec![], vec![node]))
 }
 
 fn proposal(state: &PartitionState, add: Vec<BrokerRef>, remove: Vec<NodeId>) -> IsrProposal {

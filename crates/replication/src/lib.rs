@@ -4,22 +4,27 @@
 //! a simulation can drive it. [`Partition`] puts a mutex and the waiting around it, and
 //! [`Replicas`] keeps the set of partitions in line with the metadata.
 
+mod agenda;
 mod chores;
 mod error;
 mod following;
 mod leadership;
 mod loading;
+mod moving;
 mod partition;
+mod peers;
 mod pool;
-mod proposals;
 mod replica;
 mod replicas;
 mod reporting;
+mod upkeep;
 mod view;
 mod watcher;
 
 pub use error::{AppendError, ReadError};
+pub use moving::{DirectoryReport, MoveError, ReplicaReport};
 pub use partition::{Fetched, Partition};
+pub use peers::PeerQuestion;
 pub use replica::{
     Acks, Appended, Bounds, FetchPosition, Now, OffsetQuery, Reader, Replica, Served,
 };

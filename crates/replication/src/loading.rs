@@ -1,23 +1,28 @@
 //! Matches the folders on disk with the metadata, at start-up.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use klamm_config::Settings;
 use klamm_metadata::Image;
-use klamm_storage::{FoundLog, Log, Repair, StorageError};
-use klamm_types::{PartitionId, Timestamp};
+use klamm_storage::{FoundLog, Location, Log, Repair, StorageError};
+use klamm_types::{NodeId, PartitionId, Timestamp};
 
-use crate::Replica;
+use crate::partition::Site;
 use crate::pool::DiskPool;
+use crate::{Replica, reporting};
 
 const OPENED_AT_ONCE: usize = 8;
 
-/// A partition's folder, and its log unless that is damaged.
-pub(crate) struct Stored {
-    pub pool: Arc<DiskPool>,
-    pub log: Option<Log>,
+/// What the directories say of a partition.
+pub(crate) enum Stored {
+    /// Its folder, and its log unless that cannot be opened.
+    Folder(Site, Option<Box<Log>>),
+    Unwritten(Arc<DiskPool>),
+    /// It may be in a directory that is offline. An empty log in its place would hide that.
+    Missing,
 }
 
 /// Opens the logs that `image` gives this broker. Only what it shows as deleted is deleted.
@@ -26,56 +31,114 @@ pub(crate) async fn load(
     image: &Image,
     settings: &Settings,
 ) -> Result<HashMap<PartitionId, Stored>, StorageError> {
-    let mut assigned = HashMap::new();
+    let (mut stored, mut folders) = (HashMap::new(), Vec::new());
     for pool in pools {
-        let directory = pool.directory.clone();
-        for found in pool.run(move || directory.find_logs()).await? {
-            let FoundLog { topic: name, index, location } = found;
-            let topic = location.topic.and_then(|id| image.topic(id)).filter(|t| t.name == name);
-            let id = topic.map(|topic| topic.partition_id(index)).filter(|&id| {
-                image
-                    .partition(id)
-                    .is_some_and(|state| state.replicas().contains(&settings.node.id))
-            });
-            let directory = pool.directory.clone();
-            if let Some(id) = id {
-                if let Some((_, twin)) = assigned.insert(id, (pool.clone(), location.clone())) {
-                    let cause = format!("the same partition is also in {:?}", twin.path);
-                    return Err(StorageError::io(location.path, std::io::Error::other(cause)));
+        match survey(pool, image, settings.node.id).await {
+            Ok((found, residents)) => {
+                let site = |location| Site { pool: pool.clone(), location };
+                folders.extend(found.into_iter().map(|(id, location)| (id, site(location))));
+                stored.extend(residents.into_iter().map(|id| (id, Stored::Unwritten(pool.clone()))));
+            }
+            Err(error) => {
+                let is_contained = matches!(error, StorageError::Io { .. }) && pools.len() > 1;
+                if is_contained {
+                    pool.directory.note_failure(&error);
                 }
-            } else if location.topic.is_some_and(|id| image.deleted_topics().contains_key(&id)) {
-                pool.run(move || directory.discard(&location)).await?;
-            } else {
-                let moved = pool.run(move || directory.set_aside(&location, Timestamp::now()));
-                let target = moved.await?;
-                tracing::warn!(
-                    "the metadata does not know {name}-{index}; it is now in {target:?}"
-                );
+                if !pool.directory.has_failed() {
+                    return Err(error);
+                }
             }
         }
     }
 
     let mut topic_settings = HashMap::new();
     let mut opening = Vec::new();
-    for (id, (pool, location)) in assigned {
+    for (id, site) in folders {
         let Some(topic) = image.topic(id.topic) else { continue };
         let log_settings = topic_settings
             .entry(id.topic)
             .or_insert_with(|| settings.log_settings(&topic.settings));
-        let limits = Replica::segment_limits(id, log_settings);
+        let (limits, location) = (Replica::segment_limits(id, log_settings), site.location.clone());
         opening.push(async move {
             let open = move || Log::open(location, limits, Repair::CutAnywhere, Timestamp::now());
-            (id, pool.run(open).await, pool)
+            (id, site.pool.run(open).await, site)
         });
     }
     let mut opened = stream::iter(opening).buffer_unordered(OPENED_AT_ONCE);
-    let mut stored = HashMap::new();
-    while let Some((id, log, pool)) = opened.next().await {
+    while let Some((id, log, site)) = opened.next().await {
         let log = match log {
             Err(error @ StorageError::TooNew { .. }) => return Err(error),
             log => log.inspect_err(|error| tracing::error!("a partition stays offline: {error}")),
         };
-        stored.insert(id, Stored { pool, log: log.ok() });
+        let mut folder = (site, log.ok().map(Box::new));
+        if let Some(log) = &folder.1 {
+            reporting::report_damage(&folder.0.location.path, log.damage());
+        }
+        if let Some(Stored::Folder(site, log)) = stored.remove(&id) {
+            folder = settle_twins(folder, (site, log)).await?;
+        }
+        stored.insert(id, Stored::Folder(folder.0, folder.1));
+    }
+
+    let working = pools.iter().filter(|pool| !pool.directory.has_failed()).count();
+    if working < settings.node.log_dirs.len() {
+        let own = image.partitions().filter(|(_, state)| state.replicas().contains(&settings.node.id));
+        own.for_each(|(id, _)| _ = stored.entry(id).or_insert(Stored::Missing));
     }
     Ok(stored)
+}
+
+/// The folders that belong in a directory, after clearing the others away, and its residents.
+async fn survey(
+    pool: &DiskPool,
+    image: &Image,
+    node: NodeId,
+) -> Result<(Vec<(PartitionId, Location)>, Vec<PartitionId>), StorageError> {
+    let directory = pool.directory.clone();
+    let list = move || {
+        let residents = directory.read_residents()?;
+        directory.begin_writing()?;
+        Ok::<_, StorageError>((directory.find_logs()?, residents))
+    };
+    let (found, mut residents) = pool.run(list).await?;
+    let is_own = |id: &PartitionId| image.partition(*id).is_some_and(|p| p.replicas().contains(&node));
+    residents.retain(is_own);
+
+    let mut own = Vec::new();
+    for FoundLog { topic: name, index, location } in found {
+        let topic = location.topic.and_then(|id| image.topic(id)).filter(|t| t.name == name);
+        let directory = pool.directory.clone();
+        if let Some(id) = topic.map(|topic| topic.partition_id(index)).filter(is_own) {
+            own.push((id, location));
+        } else if location.topic.is_some_and(|id| image.deleted_topics().contains_key(&id)) {
+            pool.run(move || directory.discard(&location)).await?;
+        } else {
+            let target = pool.run(move || directory.set_aside(&location, Timestamp::now())).await?;
+            tracing::warn!("the metadata does not know {name}-{index}; it is now in {target:?}");
+        }
+    }
+    Ok((own, residents))
+}
+
+type Folder = (Site, Option<Box<Log>>);
+
+/// A move that was cut short leaves two equal folders. Of two that differ, the one that reaches
+/// further stays, and the other is set aside.
+async fn settle_twins(one: Folder, other: Folder) -> Result<Folder, StorageError> {
+    let reach = |(_, log): &Folder| {
+        log.as_ref().map(|log| (log.last_epoch(), log.end(), log.size(), log.damage().count() == 0))
+    };
+    let order = reach(&one).cmp(&reach(&other));
+    let are_equal = order == Ordering::Equal && one.1.is_some();
+    let (kept, (Site { pool, location }, _)) = if order.is_ge() { (one, other) } else { (other, one) };
+    let (directory, path) = (pool.directory.clone(), kept.0.location.path.clone());
+    let remove = move || {
+        if are_equal {
+            return directory.discard(&location).and_then(|()| directory.sync_names());
+        }
+        let target = directory.set_aside(&location, Timestamp::now())?;
+        tracing::warn!("{path:?} was also in another directory; that copy is now in {target:?}");
+        Ok(())
+    };
+    pool.run(remove).await.map(|()| kept)
 }

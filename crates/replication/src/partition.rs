@@ -1,23 +1,27 @@
 //! A replica as many tasks share it: the mutex, the waiting, and the trips to the disk pool.
 
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use klamm_metadata::request::IsrProposal;
+use klamm_config::LogSettings;
+use klamm_metadata::request::Fitness;
 use klamm_metadata::{Image, PartitionState};
 use klamm_records::Batch;
 use klamm_storage::{
-    Access, EpochEnd, FileRange, Location, Read, ReadLimit, Slice, StorageError, TimestampedOffset,
+    Access, Claim, EpochEnd, FileRange, Location, Read, ReadLimit, Slice, StorageError,
+    TimestampedOffset,
 };
 use klamm_types::{LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use crate::agenda::Agendas;
 use crate::chores::Running;
-use crate::leadership::resignation;
+use crate::moving::Move;
 use crate::pool::DiskPool;
-use crate::proposals::Proposals;
 use crate::replica::Lookup;
 use crate::watcher::Subscribers;
 use crate::{
@@ -32,23 +36,36 @@ pub struct Partition {
     pub(crate) guarded: Mutex<Guarded>,
     /// Wakes the writers that wait for an acknowledgement.
     progress: Notify,
-    /// Held by whoever checkpoints the replica or takes it out of its mutex.
+    /// Held by whoever checkpoints the replica, changes which segments it has, or takes it out of
+    /// its mutex.
     pub(crate) exclusive: tokio::sync::Mutex<()>,
 }
 
 /// What a partition has of its broker.
 pub(crate) struct Home {
     pub node: NodeId,
-    pub location: Location,
-    pub pool: Arc<DiskPool>,
-    pub proposals: Arc<Proposals>,
+    pub agendas: Arc<Agendas>,
     pub traffic: Arc<TopicTraffic>,
+    /// How far its records may go in filling the disk.
+    pub claim: Claim,
+}
+
+/// Where a partition is stored.
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub pool: Arc<DiskPool>,
+    pub location: Location,
 }
 
 pub(crate) struct Guarded {
     pub slot: Slot,
+    pub site: Site,
     pub state: Arc<PartitionState>,
+    pub settings: Arc<LogSettings>,
     pub running: Running,
+    pub moving: Option<Arc<Move>>,
+    /// The replicas that expired tombstones wait for.
+    pub tombstone_holders: Vec<NodeId>,
     consumers: Subscribers,
     followers: Subscribers,
 }
@@ -56,7 +73,7 @@ pub(crate) struct Guarded {
 #[expect(clippy::large_enum_variant, reason = "nearly every slot holds a replica")]
 pub(crate) enum Slot {
     Online(Replica),
-    /// Being truncated, or gone for good.
+    /// Being truncated or moved, or gone for good.
     Away,
     /// Its log could not be opened, or cannot be trusted since.
     Failed,
@@ -69,13 +86,17 @@ struct Marks {
     /// `None` unless the replica is online.
     offsets: Option<Offsets>,
     proposes: bool,
+    unreported_fitness: Option<Fitness>,
+    is_damaged: bool,
+    wants_trim: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Offsets {
+    bounds: Bounds,
     end: Offset,
-    high_watermark: Offset,
     flushed: Offset,
+    low_watermark: Option<Offset>,
 }
 
 impl Guarded {
@@ -95,14 +116,40 @@ impl Guarded {
         }
     }
 
-    fn marks(&self) -> Marks {
-        let Slot::Online(replica) = &self.slot else {
-            let proposes = matches!(self.slot, Slot::Failed);
-            return Marks { epoch: self.state.epoch, offsets: None, proposes };
+    /// `None` if the metadata is right about this replica.
+    pub fn unreported_fitness(&self, node: NodeId) -> Option<Fitness> {
+        let fitness = match &self.slot {
+            Slot::Online(replica) => replica.fitness(),
+            Slot::Away => return None,
+            Slot::Failed => Fitness::Lost,
         };
-        let (log, high_watermark) = (replica.log(), replica.high_watermark());
-        let offsets = Some(Offsets { end: log.end(), high_watermark, flushed: log.flushed() });
-        Marks { epoch: self.state.epoch, offsets, proposes: replica.isr_proposal().is_some() }
+        let is_offline = self.state.offline.contains(&node);
+        let is_reported = match fitness {
+            Fitness::Fit => !is_offline,
+            Fitness::Impaired => is_offline,
+            Fitness::Lost => is_offline && !self.state.eligible.contains(&node),
+        };
+        (!is_reported).then_some(fitness)
+    }
+
+    fn marks(&self, node: NodeId) -> Marks {
+        let replica = match &self.slot {
+            Slot::Online(replica) => Some(replica),
+            Slot::Away | Slot::Failed => None,
+        };
+        Marks {
+            epoch: self.state.epoch,
+            offsets: replica.map(|replica| Offsets {
+                bounds: replica.bounds(),
+                end: replica.log().end(),
+                flushed: replica.log().flushed(),
+                low_watermark: replica.low_watermark(),
+            }),
+            proposes: replica.is_some_and(|replica| replica.isr_proposal().is_some()),
+            unreported_fitness: self.unreported_fitness(node),
+            is_damaged: replica.is_some_and(Replica::is_damaged),
+            wants_trim: replica.is_some_and(Replica::wants_trim),
+        }
     }
 }
 
@@ -117,11 +164,24 @@ impl Partition {
     pub(crate) fn new(
         id: PartitionId,
         home: Home,
+        site: Site,
         state: Arc<PartitionState>,
+        settings: Arc<LogSettings>,
         slot: Slot,
     ) -> Arc<Self> {
         let (running, consumers, followers, progress, exclusive) = Default::default();
-        let guarded = Guarded { slot: Slot::Away, state, running, consumers, followers };
+        let (moving, tombstone_holders) = Default::default();
+        let guarded = Guarded {
+            slot: Slot::Away,
+            site,
+            state,
+            settings,
+            running,
+            moving,
+            tombstone_holders,
+            consumers,
+            followers,
+        };
         let partition =
             Arc::new(Self { id, home, guarded: Mutex::new(guarded), progress, exclusive });
         partition.update(|guarded| guarded.slot = slot);
@@ -131,13 +191,13 @@ impl Partition {
     /// Every change goes through here, which wakes whoever it concerns and starts what is due.
     pub(crate) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut Guarded) -> T) -> T {
         let mut guarded = self.guarded.lock();
-        let before = guarded.marks();
+        let before = guarded.marks(self.home.node);
         let result = change(&mut guarded);
-        let after = guarded.marks();
+        let after = guarded.marks(self.home.node);
         if after == before {
             return result;
         }
-        let visible = |marks: Marks| (marks.epoch, marks.offsets.map(|at| at.high_watermark));
+        let visible = |marks: Marks| (marks.epoch, marks.offsets.map(|at| at.bounds));
         if visible(after) != visible(before) {
             guarded.consumers.fire();
         }
@@ -146,7 +206,13 @@ impl Partition {
         drop(guarded);
         self.progress.notify_waiters();
         if after.proposes && (!before.proposes || after.epoch != before.epoch) {
-            self.home.proposals.add(self.id);
+            self.home.agendas.isr.add(self.id);
+        }
+        if after.unreported_fitness.is_some() && after.unreported_fitness != before.unreported_fitness {
+            self.home.agendas.fitness.add(self.id);
+        }
+        if after.is_damaged && !before.is_damaged {
+            self.home.agendas.damaged.add(self.id);
         }
         result
     }
@@ -170,13 +236,19 @@ impl Partition {
         state.leader.map(|leader| (leader, state.leader_epoch))
     }
 
-    pub(crate) fn isr_proposal(&self) -> Option<IsrProposal> {
-        let guarded = self.guarded.lock();
-        match &guarded.slot {
-            Slot::Online(replica) => replica.isr_proposal().cloned(),
-            Slot::Away => None,
-            Slot::Failed => resignation(&guarded.state, self.home.node),
-        }
+    pub(crate) fn configure(self: &Arc<Self>, settings: Arc<LogSettings>) {
+        let mut guarded = self.guarded.lock();
+        guarded.settings = settings.clone();
+        _ = guarded.replica().map(|replica| replica.configure(self.id, settings));
+        self.start_chores(&mut guarded);
+    }
+
+    pub(crate) fn pool(&self) -> Arc<DiskPool> {
+        self.guarded.lock().site.pool.clone()
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.guarded.lock().site.location.path.clone()
     }
 
     /// Puts the batch in the log. With `epoch`, only that term of leadership takes it.
@@ -189,26 +261,32 @@ impl Partition {
         let now = Now::read_clocks();
         let append =
             |replica: &mut Replica| replica.append(batch, acks, epoch, now, Access::Inline);
-        let appended = self.write(append).await??;
+        let appended = self.write(batch.header().size(), append).await??;
         self.home.traffic.produced(batch.header().size(), appended.end - appended.base);
         Ok(appended)
     }
 
-    /// Runs an inline write, opening the file on the pool whenever it turns out to be closed.
+    /// Runs an inline write of `bytes`, opening the file on the pool whenever it turns out to be
+    /// closed. A replica that cannot write makes way for those that can.
     pub(crate) async fn write<T>(
         self: &Arc<Self>,
+        bytes: usize,
         mut write: impl FnMut(&mut Replica) -> Result<T, StorageError>,
     ) -> Result<T, AppendError> {
         let mut _held_open = None;
-        loop {
+        let refusal = loop {
             let attempt = self.update(|guarded| {
+                if bytes > 0 && !guarded.site.pool.directory.space.has_room(self.home.claim) {
+                    return Err(AppendError::DiskFull);
+                }
                 let replica = guarded.writable()?;
-                Ok(write(replica).map_err(|error| (error, replica.log().active_file())))
-            })?;
+                let written = write(replica).map_err(|error| (error, replica.log().active_file()));
+                Ok(written.inspect(|_| guarded.site.pool.directory.space.used(bytes as u64)))
+            });
             let error = match attempt {
-                Ok(result) => return Ok(result),
-                Err((StorageError::WouldBlock, file)) => {
-                    match self.home.pool.run(move || file.open(Access::Blocking)).await {
+                Ok(Ok(result)) => return Ok(result),
+                Ok(Err((StorageError::WouldBlock, file))) => {
+                    match self.pool().run(move || file.open(Access::Blocking)).await {
                         Ok(open) => {
                             _held_open = Some(open);
                             continue;
@@ -216,16 +294,35 @@ impl Partition {
                         Err(error) => error,
                     }
                 }
-                Err((error, _)) => error,
+                Ok(Err((error, _))) => error,
+                Err(refusal) => break refusal,
             };
-            return Err(match self.note_failure(error) {
-                ReadError::Disk => {
-                    _ = self.update(|guarded| guarded.replica().map(Replica::resign));
-                    AppendError::Disk
-                }
-                _ => AppendError::NotLeader,
-            });
+            break match (error.is_out_of_space(), self.note_failure(error)) {
+                (true, _) => AppendError::DiskFull,
+                (_, ReadError::NotLeader) => AppendError::NotLeader,
+                _ => AppendError::Disk,
+            };
+        };
+        if refusal != AppendError::NotLeader {
+            _ = self.update(|guarded| guarded.replica().map(|r| r.set_unwritable(true)));
+            self.pool().has_refused.store(true, Relaxed);
         }
+        Err(refusal)
+    }
+
+    /// Deletes the records before `offset`, or else all that are committed. Gives where the logs of
+    /// the in-sync replicas start, once that is durable on all of them.
+    pub async fn delete_records(
+        self: Arc<Self>,
+        offset: Option<Offset>,
+        deadline: Instant,
+    ) -> Result<Offset, ReadError> {
+        let start = self.update(|guarded| guarded.replica()?.delete_records(offset))?;
+        let deleted = self.wait_for(|guarded| {
+            let low = guarded.replica().and_then(|r| r.low_watermark().ok_or(ReadError::NotLeader));
+            Some(low).filter(|low| !low.is_ok_and(|low| low < start))
+        });
+        timeout_at(deadline, deleted).await.unwrap_or(Err(ReadError::TimedOut))
     }
 
     /// Waits until the batch is as safe as its writer asked for.
@@ -266,12 +363,12 @@ impl Partition {
         let fetched = self.update(|guarded| {
             let now = std::time::Instant::now();
             let served = guarded.replica().and_then(|r| r.serve(position, reader, image, now));
-            seen = Some(guarded.marks());
+            seen = Some(guarded.marks(self.home.node));
             Fetched { bounds: guarded.replica().ok().map(|replica| replica.bounds()), served }
         });
         if let Some(subscription) = subscription {
             let mut guarded = self.guarded.lock();
-            let has_changed = seen != Some(guarded.marks());
+            let has_changed = seen != Some(guarded.marks(self.home.node));
             let subscribers = match reader {
                 Reader::Consumer { .. } => &mut guarded.consumers,
                 Reader::Follower { .. } | Reader::Inspector => &mut guarded.followers,
@@ -293,7 +390,7 @@ impl Partition {
                     let slice = read.run(limit, Access::Blocking)?;
                     slice.range.iter().try_for_each(FileRange::warm).map(|()| slice)
                 };
-                self.home.pool.run(locate).await
+                self.pool().run(locate).await
             }
             located => located,
         };
@@ -304,7 +401,7 @@ impl Partition {
         let bytes = match range.read(Access::Inline) {
             Err(StorageError::WouldBlock) => {
                 let range = range.clone();
-                self.home.pool.run(move || range.read(Access::Blocking)).await
+                self.pool().run(move || range.read(Access::Blocking)).await
             }
             bytes => bytes,
         };
@@ -323,7 +420,7 @@ impl Partition {
             log.read(from..log.end())
         };
         let Some(read) = read else { return Ok(Vec::new()) };
-        let bytes = self.home.pool.run(move || read.bytes(bytes_max)).await;
+        let bytes = self.pool().run(move || read.bytes(bytes_max)).await;
         bytes.map_err(|error| self.note_failure(error))
     }
 
@@ -337,7 +434,7 @@ impl Partition {
         match lookup {
             Lookup::Answer(answer) => Ok(answer),
             Lookup::Search { search, visible, beyond } => {
-                let found = self.home.pool.run(move || search.run()).await;
+                let found = self.pool().run(move || search.run()).await;
                 match found.map_err(|error| self.note_failure(error))? {
                     Some(found) if found.offset < visible => Ok(Some(found)),
                     _ => beyond.map(|()| None),
@@ -356,13 +453,19 @@ impl Partition {
 
     /// Logs a storage error, and takes the replica offline if its log can no longer be trusted.
     pub(crate) fn note_failure(self: &Arc<Self>, error: StorageError) -> ReadError {
-        if matches!(error, StorageError::Retired) {
-            return ReadError::NotLeader;
+        match &error {
+            StorageError::Retired => return ReadError::NotLeader,
+            StorageError::Damaged { path, position, .. } => {
+                self.look_into(path, *position);
+                return ReadError::Damaged;
+            }
+            // The directory says once that it is full.
+            _ if error.is_out_of_space() => self.pool().directory.space.ran_out(),
+            _ => tracing::error!("{error}"),
         }
-        tracing::error!("{error}");
         self.update(|guarded| {
             if guarded.replica().is_ok_and(|replica| replica.log().check_healthy().is_err()) {
-                tracing::error!("{:?} is offline until a restart", self.home.location.path);
+                tracing::error!("{:?} is offline until a restart", guarded.site.location.path);
                 guarded.slot = Slot::Failed;
             }
         });

@@ -1,8 +1,13 @@
 //! A log directory, and the threads that may wait for it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
-use klamm_storage::LogDirectory;
+use klamm_storage::{Discarded, LogDirectory, StorageError};
+use klamm_types::PartitionId;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 /// A stalled disk ties up this many threads, and no more.
@@ -11,11 +16,47 @@ const THREADS_PER_DIRECTORY: usize = 16;
 pub(crate) struct DiskPool {
     pub directory: Arc<LogDirectory>,
     threads: Arc<Semaphore>,
+    /// The partitions placed here, written or not.
+    pub residents: Mutex<BTreeSet<PartitionId>>,
+    /// As the directory has them on file.
+    recorded: tokio::sync::Mutex<Option<Vec<PartitionId>>>,
+    /// Segments that have left their logs, each with the time to remove it.
+    pub discarded: Mutex<Vec<(Instant, Discarded)>>,
+    /// Whether a replica here is marked unwritable.
+    pub has_refused: AtomicBool,
 }
 
 impl DiskPool {
     pub fn new(directory: Arc<LogDirectory>) -> Arc<Self> {
-        Arc::new(Self { directory, threads: Arc::new(Semaphore::new(THREADS_PER_DIRECTORY)) })
+        let threads = Arc::new(Semaphore::new(THREADS_PER_DIRECTORY));
+        let (residents, recorded, discarded, has_refused) = Default::default();
+        Arc::new(Self { directory, threads, residents, recorded, discarded, has_refused })
+    }
+
+    /// Puts the residents on file, so that a start without another directory can tell which
+    /// partitions were never written from those that it has lost.
+    pub async fn record_residents(&self) -> Result<(), StorageError> {
+        let mut recorded = self.recorded.lock().await;
+        let residents = {
+            let residents = self.residents.lock();
+            if recorded.as_ref().is_some_and(|recorded| recorded.iter().eq(&*residents)) {
+                return Ok(());
+            }
+            Vec::from_iter(residents.iter().copied())
+        };
+        let directory = self.directory.clone();
+        let write = move || directory.write_residents(&residents).map(|()| residents);
+        *recorded = Some(self.run(write).await?);
+        Ok(())
+    }
+
+    pub fn empty_trash(self: Arc<Self>) {
+        tokio::spawn(async move {
+            let directory = self.directory.clone();
+            if let Err(error) = self.run(move || directory.empty_trash()).await {
+                tracing::error!("cannot free the space of a deleted partition: {error}");
+            }
+        });
     }
 
     /// Once it has started, a job runs to its end even if this future is dropped.

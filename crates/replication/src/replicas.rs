@@ -2,35 +2,37 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 use klamm_config::{SharedSettings, check_topic_settings};
 use klamm_metadata::request::{BrokerRef, LogReport};
 use klamm_metadata::{Image, PartitionState, Topic, TopicChange};
-use klamm_storage::{Log, LogDirectory, StorageError};
-use klamm_types::{NodeId, PartitionId, Timestamp};
+use klamm_storage::{Claim, Log, LogDirectory, StorageError};
+use klamm_types::{NodeId, PartitionId};
 use tokio::sync::{Mutex, watch};
-use tokio::time::sleep;
 
+use crate::agenda::Agendas;
 use crate::following::Following;
 use crate::loading::{self, Stored};
-use crate::partition::{Home, Slot};
+use crate::moving::Mover;
+use crate::partition::{Home, Site, Slot};
 use crate::pool::DiskPool;
-use crate::proposals::Proposals;
 use crate::{HostedTopic, Partition, Replica, View};
 
 pub struct Replicas {
     node: NodeId,
-    settings: SharedSettings,
-    pools: Vec<Arc<DiskPool>>,
+    pub(crate) settings: SharedSettings,
+    /// Of the directories that could be opened.
+    pub(crate) pools: Vec<Arc<DiskPool>>,
     /// The same as in `views`, for requests, which must not share a lock.
     view: ArcSwap<View>,
     views: watch::Sender<Arc<View>>,
     /// Held while the next view is made.
     reconciler: Mutex<Reconciler>,
-    pub(crate) proposals: Arc<Proposals>,
+    pub(crate) agendas: Arc<Agendas>,
+    pub(crate) mover: Arc<Mover>,
 }
 
 #[derive(Default)]
@@ -50,12 +52,13 @@ impl Replicas {
         let view = Arc::new(View::empty());
         Arc::new(Self {
             node: settings.current().node.id,
+            mover: Mover::new(&settings),
             settings,
             pools: directories.iter().cloned().map(DiskPool::new).collect(),
             view: ArcSwap::new(view.clone()),
             views: watch::Sender::new(view),
             reconciler: Mutex::default(),
-            proposals: Arc::default(),
+            agendas: Arc::default(),
         })
     }
 
@@ -82,8 +85,7 @@ impl Replicas {
     ) -> Result<(), StorageError> {
         assert_eq!(image.broker(self.node).map(|broker| broker.epoch), Some(registered.epoch));
         for pool in &self.pools {
-            let directory = pool.directory.clone();
-            pool.run(move || directory.begin_writing()).await?;
+            self.check_directory(pool).await;
         }
         let stored = loading::load(&self.pools, &image, &self.settings.current()).await?;
         let following = Some(Following::new(registered, self.settings.clone(), self.watch()));
@@ -154,8 +156,7 @@ impl Replicas {
         if change.settings_changed() {
             hosted.settings = log_settings();
             for partition in hosted.partitions.values() {
-                let mut guarded = partition.guarded.lock();
-                _ = guarded.replica().map(|r| r.configure(partition.id, hosted.settings.clone()));
+                partition.configure(hosted.settings.clone());
             }
             warn_of_idle_settings(topic);
         }
@@ -194,27 +195,49 @@ impl Replicas {
         state: &Arc<PartitionState>,
         stored: Option<Stored>,
     ) -> Arc<Partition> {
-        // Each partition holds its pool, so this picks the directory with the fewest.
-        let emptiest = || self.pools.iter().min_by_key(|pool| Arc::strong_count(pool));
-        let pool = stored.as_ref().map(|stored| &stored.pool).or_else(emptiest);
-        let pool = pool.expect("a broker has a log directory").clone();
-        let location = pool.directory.partition(&topic.name, id.topic, id.index);
-        let log = match stored {
-            Some(stored) => stored.log,
-            None => {
-                Some(Log::unwritten(location.clone(), Replica::segment_limits(id, &topic.settings)))
-            }
+        let site_in = |pool: &Arc<DiskPool>| Site {
+            pool: pool.clone(),
+            location: pool.directory.partition(&topic.name, id.topic, id.index),
         };
-        let slot = log.map_or(Slot::Failed, |log| {
-            let settings = topic.settings.clone();
-            Slot::Online(Replica::new(self.node, log, state.clone(), settings, Instant::now()))
+        let unwritten = |site: Site| {
+            let limits = Replica::segment_limits(id, &topic.settings);
+            let log = Log::unwritten(site.location.clone(), limits);
+            (site, Some(log))
+        };
+        let is_missing = matches!(stored, Some(Stored::Missing));
+        let (site, log) = match stored {
+            Some(Stored::Folder(site, log)) => (site, log.map(|log| *log)),
+            Some(Stored::Unwritten(pool)) => unwritten(site_in(&pool)),
+            Some(Stored::Missing) => (site_in(self.best_pool()), None),
+            None => unwritten(site_in(self.best_pool())),
+        };
+        if !is_missing {
+            site.pool.residents.lock().insert(id);
+        }
+        let (state, settings) = (state.clone(), topic.settings.clone());
+        let slot = log.filter(|_| !site.pool.directory.has_failed()).map_or(Slot::Failed, |log| {
+            Slot::Online(Replica::new(self.node, log, state.clone(), settings.clone(), Instant::now()))
         });
-        let (proposals, traffic) = (self.proposals.clone(), topic.traffic.clone());
-        let home = Home { node: self.node, location, pool, proposals, traffic };
-        Partition::new(id, home, state.clone(), slot)
+        let home = Home {
+            node: self.node,
+            agendas: self.agendas.clone(),
+            traffic: topic.traffic.clone(),
+            // Consumers must be able to go on, and commit, while the disk is full.
+            claim: if topic.name.is_internal() { Claim::Upkeep } else { Claim::Records },
+        };
+        Partition::new(id, home, site, state, settings, slot)
     }
 
-    fn review_isrs(&self, view: &View) {
+    /// For a new partition: the directory with the fewest, of those that work and have room.
+    fn best_pool(&self) -> &Arc<DiskPool> {
+        let burden = |pool: &&Arc<DiskPool>| {
+            let directory = &pool.directory;
+            (directory.has_failed(), directory.space.is_full(), pool.residents.lock().len())
+        };
+        self.pools.iter().min_by_key(burden).expect("a broker has a log directory")
+    }
+
+    pub(crate) fn review_isrs(&self, view: &View) {
         let (now, lag_max) = (Instant::now(), self.settings.current().replication.lag_time_max);
         for partition in view.partitions() {
             partition.update(|guarded| {
@@ -224,36 +247,8 @@ impl Replicas {
     }
 
     fn empty_trash(&self) {
-        for pool in self.pools.clone() {
-            tokio::spawn(async move {
-                let directory = pool.directory.clone();
-                if let Err(error) = pool.run(move || directory.empty_trash()).await {
-                    tracing::error!("cannot free the space of a deleted partition: {error}");
-                }
-            });
-        }
-    }
-
-    /// The work that time alone makes due. Never returns.
-    pub async fn maintain(&self) {
-        let drop_laggards = async {
-            loop {
-                let lag_max = self.settings.current().replication.lag_time_max;
-                sleep((lag_max / 4).max(Duration::from_millis(10))).await;
-                self.review_isrs(&*self.settled_view().await);
-            }
-        };
-        let checkpoint = async {
-            loop {
-                sleep(self.settings.current().node.checkpoint_interval).await;
-                let seen_before = Timestamp::now() - self.settings.current().topics.producer_expiry;
-                let partitions: Vec<_> = self.view().partitions().cloned().collect();
-                for partition in partitions {
-                    partition.maintain(seen_before).await;
-                }
-            }
-        };
-        tokio::join!(drop_laggards, checkpoint);
+        let working = self.pools.iter().filter(|pool| !pool.directory.has_failed());
+        working.cloned().for_each(DiskPool::empty_trash);
     }
 
     /// How far this broker's copies of leaderless partitions reach.
@@ -269,21 +264,33 @@ impl Replicas {
     /// process will then find that `registered` stopped cleanly.
     pub async fn close(&self, registered: BrokerRef) -> Result<(), StorageError> {
         self.reconciler.lock().await.following = None;
-        let partitions: Vec<_> = self.view().partitions().cloned().collect();
-        for pool in &self.pools {
+        let mut closed = Vec::new();
+        for partition in self.view().partitions() {
+            closed.push((partition.close().await, partition.clone()));
+        }
+        for pool in self.pools.iter().filter(|pool| !pool.directory.has_failed()) {
             let (mut checkpoints, mut is_whole) = (Vec::new(), true);
-            for partition in partitions.iter().filter(|p| Arc::ptr_eq(&p.home.pool, pool)) {
-                match partition.close().await {
-                    Ok(checkpoint) => checkpoints.extend(checkpoint),
-                    Err(_) => is_whole = false,
-                }
+            let residents = pool.residents.lock().clone();
+            for (outcome, _) in closed.extract_if(.., |(_, closed)| residents.contains(&closed.id)) {
+                is_whole &= outcome.map(|checkpoint| checkpoints.extend(checkpoint)).is_ok();
             }
             let directory = pool.directory.clone();
             let finish = move || {
                 directory.checkpoint_all(&checkpoints)?;
                 if is_whole { directory.mark_clean_stop(registered.epoch) } else { Ok(()) }
             };
-            pool.run(finish).await?;
+            let mut finished = pool.run(finish).await;
+            if finished.is_ok() && self.settings.current().node.log_dirs.len() > 1 {
+                finished = pool.record_residents().await;
+            }
+            match finished {
+                Err(error) if error.is_out_of_space() => {
+                    tracing::warn!("the next start will have to check the logs: {error}");
+                    let directory = pool.directory.clone();
+                    pool.run(move || directory.sync()).await?;
+                }
+                finished => finished?,
+            }
         }
         Ok(())
     }

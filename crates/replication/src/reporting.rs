@@ -1,16 +1,20 @@
 //! The metrics of partitions and topics.
 
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use klamm_metadata::PartitionState;
+use klamm_storage::Damage;
 use klamm_types::NodeId;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
-use crate::Replicas;
 use crate::partition::Slot;
+use crate::{Replicas, View};
 
 const ISR_SHRINKS: &str = "kafka_server_replicamanager_isrshrinks_total";
 const ISR_EXPANDS: &str = "kafka_server_replicamanager_isrexpands_total";
+const FLUSHES: &str = "klamm_log_flushes_total";
+const DAMAGE: &str = "klamm_log_damage_total";
 
 /// Only the leader counts a change, so that a sum over brokers counts it once.
 pub(crate) fn count_isr_change(node: NodeId, old: &PartitionState, new: &PartitionState) {
@@ -24,12 +28,28 @@ pub(crate) fn count_isr_change(node: NodeId, old: &PartitionState, new: &Partiti
     }
 }
 
+pub(crate) fn count_flush() {
+    counter!(FLUSHES).increment(1);
+}
+
+pub(crate) fn report_damage<'a>(folder: &Path, found: impl IntoIterator<Item = &'a Damage>) {
+    for damage in found {
+        tracing::error!("in {folder:?}, {damage}");
+        counter!(DAMAGE).increment(1);
+    }
+}
+
 /// Makes the counters appear before their first event.
 pub(crate) fn declare_counters() {
-    describe_counter!(ISR_SHRINKS, "Times that the ISR of a partition led here lost a member.");
-    describe_counter!(ISR_EXPANDS, "Times that the ISR of a partition led here gained a member.");
-    counter!(ISR_SHRINKS).increment(0);
-    counter!(ISR_EXPANDS).increment(0);
+    for (name, help) in [
+        (ISR_SHRINKS, "Times that the ISR of a partition led here lost a member."),
+        (ISR_EXPANDS, "Times that the ISR of a partition led here gained a member."),
+        (FLUSHES, "Syncs that flush.messages or flush.ms asked for."),
+        (DAMAGE, "Damaged stretches found in logs."),
+    ] {
+        describe_counter!(name, help);
+        counter!(name).increment(0);
+    }
 }
 
 #[derive(Default)]
@@ -37,6 +57,7 @@ struct Census {
     partitions: i64,
     leaders: i64,
     failed: i64,
+    damaged: i64,
     under_replicated: i64,
     at_min_isr: i64,
     under_min_isr: i64,
@@ -52,6 +73,7 @@ impl Replicas {
             let guarded = partition.guarded.lock();
             census.partitions += 1;
             census.failed += i64::from(matches!(guarded.slot, Slot::Failed));
+            census.damaged += i64::from(matches!(&guarded.slot, Slot::Online(r) if r.is_damaged()));
             if let Slot::Online(replica) = &guarded.slot
                 && replica.leader_epoch().is_some()
             {
@@ -86,6 +108,11 @@ impl Replicas {
         let lag = "klamm_replica_lag_max_records";
         describe_gauge!(lag, "The most records that a follower of a partition led here lacks.");
         gauge!(lag).set(census.lag_max as f64);
+        let damaged = "klamm_replicas_damaged";
+        describe_gauge!(damaged, "Replicas here with damage that is not mended.");
+        gauge!(damaged).set(census.damaged as f64);
+        self.report_directories();
+        report_tombstone_holders(&view);
 
         for topic in view.topics.values() {
             let traffic = &topic.traffic;
@@ -97,6 +124,39 @@ impl Replicas {
                 let name = format!("kafka_server_brokertopicmetrics_{name}_total");
                 describe_counter!(name.clone(), help);
                 counter!(name, "topic" => topic.name.to_string()).absolute(count.load(Relaxed));
+            }
+        }
+    }
+
+    fn report_directories(&self) {
+        let (offline, full) =
+            ("kafka_log_logmanager_offlinelogdirectorycount", "klamm_log_directory_full");
+        describe_gauge!(offline, "Log directories that have failed.");
+        describe_gauge!(full, "1 while a log directory refuses writes for lack of space.");
+        let directories = self.pools.iter().map(|pool| &pool.directory);
+        let working: Vec<_> = directories.filter(|directory| !directory.has_failed()).collect();
+        if !self.pools.is_empty() {
+            gauge!(offline).set((self.settings.current().node.log_dirs.len() - working.len()) as f64);
+        }
+        for directory in working {
+            let path = directory.path().display().to_string();
+            gauge!(full, "directory" => path).set(u8::from(directory.space.is_full()));
+        }
+    }
+}
+
+/// Only the leader names them, so that each series comes from one broker.
+fn report_tombstone_holders(view: &View) {
+    let name = "klamm_tombstones_held";
+    describe_gauge!(name, "1 while expired tombstones stay because this replica still needs them.");
+    for topic in view.topics.values().filter(|topic| topic.settings.compacted) {
+        for (index, partition) in &topic.partitions {
+            let guarded = partition.guarded.lock();
+            let is_leader = guarded.state.leader == Some(partition.home.node);
+            for holder in guarded.tombstone_holders.iter().filter(|_| is_leader) {
+                let (topic, partition) = (topic.name.to_string(), index.to_string());
+                let replica = holder.to_string();
+                gauge!(name, "topic" => topic, "partition" => partition, "replica" => replica).set(1);
             }
         }
     }

@@ -8,8 +8,7 @@ use crate::ledger::{Invariant, Ledger, entries};
 use crate::message::{Address, Fetch, Fetched, Message, Ticket};
 use crate::world::{World, pick};
 
-const BEGINNING: FetchPosition =
-    FetchPosition { offset: Offset(0), leader_epoch: None, last_epoch: None };
+const BEGINNING: FetchPosition = FetchPosition::at(Offset(0));
 
 pub struct Consumer {
     index: usize,

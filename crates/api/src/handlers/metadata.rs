@@ -166,7 +166,8 @@ impl Reachable {
             let broker = image.broker(id).filter(|broker| !broker.is_fenced());
             broker.is_some_and(|broker| broker.address(&call.caller().listener).is_some())
         };
-        let offline = state.replicas().iter().filter(|id| !is_online(id)).map(|id| BrokerId(id.0));
+        let is_offline = |id: &&NodeId| !is_online(id) || state.offline.contains(id);
+        let offline = state.replicas().iter().filter(is_offline).map(|id| BrokerId(id.0));
         Self { leader: state.leader.filter(is_online), offline: offline.collect() }
     }
 }

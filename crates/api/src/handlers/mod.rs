@@ -3,6 +3,8 @@
 pub(crate) mod cluster;
 pub(crate) mod configs;
 pub(crate) mod coordinators;
+pub(crate) mod deletion;
+pub(crate) mod directories;
 pub(crate) mod fetch;
 pub(crate) mod groups;
 pub(crate) mod leadership;

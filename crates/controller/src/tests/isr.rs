@@ -60,11 +60,23 @@ fn a_refusal_voids_the_copies_of_a_proposal_that_are_still_on_their_way() {
 }
 
 #[test]
-fn a_leader_that_resigns_is_not_elected_again() {
+fn a_lost_replica_is_not_elected_until_it_is_fit() {
     let mut bench = Bench::with_partition(&[]);
     bench.alter(&[], &[2, 3]);
-    bench.alter(&[], &[1]);
+    bench.report_fitness(1, Fitness::Lost);
     assert_eq!(bench.standing(), "2 isr=2 eligible=3 last=1");
+}
+
+#[test]
+fn an_impaired_replica_steps_back_unless_it_is_the_last_in_sync() {
+    let mut bench = Bench::with_partition(&[]);
+    (1..=3).for_each(|broker| bench.report_fitness(broker, Fitness::Impaired));
+    assert_eq!(bench.standing(), "3 isr=3 eligible=2");
+    bench.alter(&[1], &[]);
+    assert_eq!(bench.standing(), "3 isr=3 eligible=2");
+    bench.report_fitness(1, Fitness::Fit);
+    bench.alter(&[1], &[]);
+    assert_eq!(bench.standing(), "3 isr=1,3");
 }
 
 #[test]

@@ -36,8 +36,7 @@ pub struct PartitionLog {
 impl PartitionLog {
     /// Follows the partition as a reader does, since no receipt exists for what others appended.
     async fn high_watermark_at(&self, end: Offset) -> Result<(), LogError> {
-        let position =
-            FetchPosition { offset: end, leader_epoch: Some(self.epoch), last_epoch: None };
+        let position = FetchPosition { leader_epoch: Some(self.epoch), ..FetchPosition::at(end) };
         loop {
             let watcher = Arc::default();
             let subscription = Some(Subscription { watcher: &watcher, token: 0 });
@@ -102,6 +101,7 @@ impl From<AppendError> for LogError {
             AppendError::NotLeader | AppendError::Disk | AppendError::Sequence(_) => Self::Lost,
             AppendError::TooFewReplicas
             | AppendError::TooFewReplicasAfterAppend
+            | AppendError::DiskFull
             | AppendError::TimedOut => Self::Unavailable,
             AppendError::LargerThanSegment => Self::TooLarge,
         }

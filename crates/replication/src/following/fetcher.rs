@@ -7,33 +7,22 @@ use std::time::Duration;
 use klamm_client::{ClientError, Connection};
 use klamm_config::SharedSettings;
 use klamm_metadata::request::BrokerRef;
-use klamm_protocol::ErrorCode;
 use klamm_protocol::messages::fetch_request::ReplicaState;
-use klamm_protocol::messages::fetch_response::PartitionData;
 use klamm_protocol::messages::{BrokerId, FetchResponse};
-use klamm_storage::{Access, Copied, EpochEnd};
-use klamm_types::{LeaderEpoch, NodeId, Offset, PartitionId, PartitionIndex, Timestamp};
+use klamm_types::{NodeId, PartitionId, PartitionIndex};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Mailbox;
+use super::answer::{Answer, SHORT_PAUSE};
 use super::session::Session;
-use crate::{FetchPosition, Partition, Replica, View};
+use super::{FETCH_VERSION, Mailbox};
+use crate::peers::{self, ANSWER_TIMEOUT};
+use crate::{Partition, View};
 
-/// The first with the follower's broker epoch.
-const FETCH_VERSION: i16 = 15;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// On top of the time that the leader may hold a fetch.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// For what the next metadata is likely to settle.
-const SHORT_PAUSE: Duration = Duration::from_millis(25);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
-const LONG_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 enum Interruption {
-    #[error("it has no address for other brokers")]
-    NoAddress,
     #[error("it does not answer")]
     Silent,
     #[error(transparent)]
@@ -50,6 +39,8 @@ pub(super) struct Fetcher {
     partitions: HashMap<PartitionId, Arc<Partition>>,
     session: Session,
     paused: BTreeSet<(Instant, PartitionId)>,
+    /// Those whose start is moving, which the leader will want to hear of.
+    trimming: BTreeSet<PartitionId>,
     connection: Option<Connection>,
 }
 
@@ -61,8 +52,8 @@ impl Fetcher {
         views: watch::Receiver<Arc<View>>,
         mailbox: Arc<Mailbox>,
     ) -> Self {
-        let (partitions, session, paused, connection) = Default::default();
-        Self { broker, leader, settings, views, mailbox, partitions, session, paused, connection }
+        let (partitions, session, paused, trimming, connection) = Default::default();
+        Self { broker, leader, settings, views, mailbox, partitions, session, paused, trimming, connection }
     }
 
     pub async fn run(mut self) {
@@ -107,12 +98,18 @@ impl Fetcher {
             self.paused.pop_first();
             self.reposition(id);
         }
+        std::mem::take(&mut self.trimming).into_iter().for_each(|id| {
+            if self.session.position(id).is_some() {
+                self.reposition(id);
+            }
+        });
     }
 
     /// Asks for what follows the partition's log as it is now.
     fn reposition(&mut self, id: PartitionId) {
         let Some(partition) = self.partitions.get(&id) else { return self.session.set(id, None) };
         let position = partition.guarded.lock().replica().map(|replica| {
+            self.trimming.extend(replica.wants_trim().then_some(id));
             replica.fetch_position().filter(|_| replica.state().leader == Some(self.leader))
         });
         match position {
@@ -132,14 +129,13 @@ impl Fetcher {
             Some(connection) => connection,
             vacant => {
                 let view = self.views.borrow().clone();
-                let address = view.image().broker(self.leader).and_then(|b| b.peer_address());
-                let address = address.ok_or(Interruption::NoAddress)?;
-                vacant.insert(Connection::open(address, CONNECT_TIMEOUT).await?)
+                vacant.insert(peers::connect(&view, self.leader).await?)
             }
         };
         let settings = &self.settings.current().replication;
         let until_resume = self.paused.first().map(|(at, _)| at.duration_since(Instant::now()));
-        let wait = until_resume.unwrap_or(Duration::MAX).min(settings.fetch_wait);
+        let until_trimmed = self.trimming.first().map(|_| SHORT_PAUSE);
+        let wait = until_resume.into_iter().chain(until_trimmed).fold(settings.fetch_wait, Ord::min);
         let follower = ReplicaState::default()
             .with_replica_id(BrokerId(self.broker.id.0))
             .with_replica_epoch(self.broker.epoch.0);
@@ -158,7 +154,7 @@ impl Fetcher {
             return sleep(SHORT_PAUSE).await;
         }
         self.session.advance(response.session_id);
-        let mut moved = Vec::new();
+        let (view, mut moved) = (self.views.borrow().clone(), Vec::new());
         for topic in response.responses {
             for data in topic.partitions {
                 let id = PartitionId {
@@ -170,7 +166,8 @@ impl Fetcher {
                 else {
                     continue;
                 };
-                match take_in_partition(partition, asked, &data).await {
+                let answer = Answer { partition, asked, leader: self.leader, view: &view };
+                match answer.take_in(&data).await {
                     Ok(()) => moved.push(partition.clone()),
                     Err(pause) => self.pause(id, pause),
                 }
@@ -185,54 +182,5 @@ impl Fetcher {
                 .await;
             self.reposition(partition.id());
         }
-    }
-}
-
-/// The error says how long to leave the partition alone.
-async fn take_in_partition(
-    partition: &Arc<Partition>,
-    asked: FetchPosition,
-    data: &PartitionData,
-) -> Result<(), Duration> {
-    let complain = |cause: &dyn std::fmt::Display| {
-        tracing::warn!(
-            "cannot copy {:?} at offset {}: {cause}",
-            partition.home.location.path,
-            asked.offset
-        );
-        LONG_PAUSE
-    };
-    match ErrorCode::try_from_code(data.error_code) {
-        None => {}
-        Some(
-            ErrorCode::NotLeaderOrFollower
-            | ErrorCode::FencedLeaderEpoch
-            | ErrorCode::UnknownTopicId
-            | ErrorCode::UnknownTopicOrPartition,
-        ) => return Err(SHORT_PAUSE),
-        Some(error) => return Err(complain(&error)),
-    }
-
-    let diverged = &data.diverging_epoch;
-    if let Some((epoch, end)) =
-        LeaderEpoch::from_wire(diverged.epoch).zip(Offset::from_wire(diverged.end_offset))
-    {
-        let point = move |replica: &Replica| replica.divergence(asked, EpochEnd { epoch, end });
-        // In a task of its own, because it must finish even if this fetcher is stopped.
-        return tokio::spawn(partition.clone().truncate(point)).await.map_err(|_| LONG_PAUSE);
-    }
-
-    let epoch = asked.leader_epoch.ok_or(SHORT_PAUSE)?;
-    let records = data.records.as_deref().unwrap_or_default();
-    let mut copied = Copied::check(records, epoch).map_err(|damage| complain(&damage))?;
-    let is_useless = copied.is_empty() && !records.is_empty();
-    let (high_watermark, now) = (Offset(data.high_watermark), Timestamp::now());
-    let accept = |replica: &mut Replica| {
-        replica.accept(epoch, &mut copied, high_watermark, now, Access::Inline)
-    };
-    match partition.write(accept).await {
-        Ok(true) if !is_useless => Ok(()),
-        Ok(_) => Err(SHORT_PAUSE),
-        Err(_) => Err(LONG_PAUSE),
     }
 }

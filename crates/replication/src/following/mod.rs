@@ -1,5 +1,6 @@
 //! Following leaders: one task and one connection for each broker that leads a partition here.
 
+mod answer;
 mod fetcher;
 mod session;
 
@@ -15,6 +16,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::fetcher::Fetcher;
 use crate::{Partition, View};
+
+/// The first with the follower's broker epoch.
+pub(crate) const FETCH_VERSION: i16 = 15;
 
 /// The partitions to look at again, where `None` means to stop following.
 #[derive(Default)]

@@ -61,6 +61,7 @@ impl Session {
                             .with_fetch_offset(position.offset.0)
                             .with_current_leader_epoch(LeaderEpoch::to_wire(position.leader_epoch))
                             .with_last_fetched_epoch(LeaderEpoch::to_wire(position.last_epoch))
+                            .with_log_start_offset(position.start.map_or(-1, |start| start.0))
                             .with_partition_max_bytes(partition_bytes_max),
                     ),
                     None => dropped.push(id.index.0),
@@ -103,7 +104,7 @@ mod tests {
     fn an_idle_partition_adds_nothing_to_a_request() {
         let id = |index| PartitionId { topic: TopicId([1; 16]), index: PartitionIndex(index) };
         let at = |offset| {
-            Some(FetchPosition { offset: Offset(offset), leader_epoch: None, last_epoch: None })
+            Some(FetchPosition::at(Offset(offset)))
         };
         let named = |request: &FetchRequest| -> Vec<i32> {
             request.topics.iter().flat_map(|t| &t.partitions).map(|p| p.partition).collect()

@@ -1,6 +1,6 @@
 //! A follower makes its log a prefix of the leader's, and keeps it one.
 
-use klamm_storage::{Access, Copied, EpochEnd, StorageError};
+use klamm_storage::{Access, Copied, EpochEnd, Log, StorageError};
 use klamm_types::{LeaderEpoch, Offset, Timestamp};
 
 use super::Replica;
@@ -13,6 +13,15 @@ pub struct FetchPosition {
     pub leader_epoch: Option<LeaderEpoch>,
     /// The epoch of the reader's last record, by which the leader sees whether their logs agree.
     pub last_epoch: Option<LeaderEpoch>,
+    /// Where a follower's own log starts.
+    pub start: Option<Offset>,
+}
+
+impl FetchPosition {
+    /// Of a reader that knows nothing but an offset.
+    pub const fn at(offset: Offset) -> Self {
+        Self { offset, leader_epoch: None, last_epoch: None, start: None }
+    }
 }
 
 impl Replica {
@@ -24,6 +33,7 @@ impl Replica {
             offset: self.log.end(),
             leader_epoch: Some(self.state.leader_epoch),
             last_epoch: self.log.last_epoch(),
+            start: Some(self.log.start()),
         })
     }
 
@@ -39,30 +49,68 @@ impl Replica {
         if !self.follows(epoch) || !copied.continues(&self.log) {
             return Ok(false);
         }
+        self.agreed_in = Some(epoch);
         let written = self.log.append_copied(copied, now, access);
         self.require_flush_of(self.log.end());
         self.high_watermark = self.high_watermark.max(high_watermark.min(self.log.end()));
         written.map(|()| true)
     }
 
+    /// Deletes what the leader of `epoch` has deleted, as far as it is known here to be committed.
+    pub fn follow_start(&mut self, epoch: LeaderEpoch, start: Offset) {
+        if self.follows(epoch) {
+            self.start_due = self.start_due.max(start.min(self.high_watermark));
+        }
+    }
+
     /// Where to cut the log, given where the leader's records of some epoch end. One cut may not
     /// be enough: the next fetch finds out. `None` if the answer is to another position.
     pub fn divergence(&self, asked: FetchPosition, leaders: EpochEnd) -> Option<Offset> {
         let own = self.log.end_of_epoch(leaders.epoch);
-        (self.fetch_position() == Some(asked))
-            .then(|| own.end.min(leaders.end).max(self.log.start()))
+        self.stands_at(asked).then(|| own.end.min(leaders.end))
+    }
+
+    /// Whether the log has to begin anew at `offset` to follow the leader's. That is so if it
+    /// ends before the leader's start, or holds nothing to lose.
+    pub fn must_restart_at(&self, asked: FetchPosition, offset: Offset) -> bool {
+        let (start, end) = (self.log.start(), self.log.end());
+        self.stands_at(asked) && (offset > end || (offset < end && start == end))
+    }
+
+    fn stands_at(&self, asked: FetchPosition) -> bool {
+        self.fetch_position().is_some_and(|now| FetchPosition { start: asked.start, ..now } == asked)
     }
 
     /// Blocks.
     pub fn truncate(self, offset: Offset, now: Timestamp) -> Result<Self, StorageError> {
-        let log = self.log.truncate(offset, now)?;
-        let high_watermark = self.high_watermark.min(log.end());
-        let mut replica = Self { high_watermark, flush_due: log.flushed(), log, ..self };
+        self.with_log(|log| log.truncate(offset, now))
+    }
+
+    /// Blocks.
+    pub fn restart_at(self, offset: Offset) -> Result<Self, StorageError> {
+        self.with_log(|log| log.restart_at(offset))
+    }
+
+    /// Goes on with the log that `replace` makes of the present one.
+    pub(crate) fn with_log(
+        self,
+        replace: impl FnOnce(Log) -> Result<Log, StorageError>,
+    ) -> Result<Self, StorageError> {
+        let log = replace(self.log)?;
+        let high_watermark = self.high_watermark.clamp(log.start(), log.end());
+        let mut replica = Self {
+            high_watermark,
+            flush_due: log.flushed(),
+            start_due: self.start_due.min(high_watermark),
+            is_damaged: log.damage().next().is_some(),
+            log,
+            ..self
+        };
         replica.require_flush_of(replica.log.end());
         Ok(replica)
     }
 
-    fn follows(&self, epoch: LeaderEpoch) -> bool {
+    pub(super) fn follows(&self, epoch: LeaderEpoch) -> bool {
         self.state.leader_epoch == epoch && self.leadership.is_none()
     }
 }

@@ -4,13 +4,14 @@ mod follow;
 mod serve;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod write;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use klamm_config::LogSettings;
-use klamm_metadata::request::{IsrProposal, LogReport};
+use klamm_metadata::request::{Fitness, IsrProposal, LogReport};
 use klamm_metadata::{Image, PartitionState};
 use klamm_storage::{Checkpoint, Flush, Log, SegmentLimits, StorageError};
 use klamm_types::{LeaderEpoch, NodeId, Offset, PartitionId, Timestamp};
@@ -18,6 +19,7 @@ use klamm_types::{LeaderEpoch, NodeId, Offset, PartitionId, Timestamp};
 pub use self::follow::FetchPosition;
 pub(crate) use self::serve::Lookup;
 pub use self::serve::{Bounds, OffsetQuery, Reader, Served};
+pub(crate) use self::upkeep::Compacted;
 pub use self::write::{Acks, Appended};
 use crate::leadership::{Leadership, Local};
 
@@ -44,6 +46,14 @@ pub struct Replica {
     high_watermark: Offset,
     /// `flush.messages` wants the records before this on disk before they count as held.
     flush_due: Offset,
+    /// The records before this are to be deleted.
+    start_due: Offset,
+    /// Another replica waits for this one to compact up to here.
+    compaction_due: Offset,
+    /// The last epoch whose leader found this log to be a prefix of its own.
+    agreed_in: Option<LeaderEpoch>,
+    is_damaged: bool,
+    is_unwritable: bool,
     leadership: Option<Leadership>,
 }
 
@@ -59,6 +69,11 @@ impl Replica {
         let (high_watermark, flush_due) = (log.checkpointed_commit(), log.flushed());
         let mut replica = Self {
             node,
+            start_due: log.start(),
+            compaction_due: log.start(),
+            agreed_in: None,
+            is_damaged: log.damage().next().is_some(),
+            is_unwritable: false,
             log,
             state: state.clone(),
             settings,
@@ -74,12 +89,15 @@ impl Replica {
     pub fn segment_limits(id: PartitionId, settings: &LogSettings) -> SegmentLimits {
         // The golden ratio spreads consecutive partitions evenly over the jitter.
         let share = (f64::from(id.index.0) * 0.618_034 + f64::from(id.topic.0[0]) / 256.0).fract();
-        let jitter = settings.segment_jitter.min(settings.segment_age).mul_f64(share.abs());
+        let lag_max = settings.compaction_lag_max.filter(|_| settings.compacted);
+        let age = settings.segment_age.min(lag_max.unwrap_or(Duration::MAX));
+        let jitter = settings.segment_jitter.min(age).mul_f64(share.abs());
         SegmentLimits {
             bytes: settings.segment_bytes,
-            age: settings.segment_age.saturating_sub(jitter),
+            age: age.saturating_sub(jitter),
             index_bytes: settings.index_bytes_max,
             index_interval_bytes: settings.index_interval_bytes,
+            preallocate: settings.preallocate,
         }
     }
 
@@ -93,6 +111,10 @@ impl Replica {
 
     pub fn state(&self) -> &PartitionState {
         &self.state
+    }
+
+    pub fn settings(&self) -> &LogSettings {
+        &self.settings
     }
 
     pub fn high_watermark(&self) -> Offset {
@@ -133,11 +155,16 @@ impl Replica {
         }
     }
 
-    /// Asks for another in-sync replica to lead. Without one, this one can at least serve reads.
-    pub fn resign(&mut self) {
-        if let Some(leadership) = self.leadership.as_mut().filter(|_| self.state.isr.len() > 1) {
-            leadership.resign(&self.state, self.node);
-        }
+    /// With no other replica in sync, an impaired one is the best that there is.
+    pub fn fitness(&self) -> Fitness {
+        let has_stand_in = || self.state.isr.iter().any(|&member| member != self.node);
+        let is_impaired = (self.is_damaged || self.is_unwritable) && has_stand_in();
+        if is_impaired { Fitness::Impaired } else { Fitness::Fit }
+    }
+
+    /// Says that a write has failed, or that the next one is likely to succeed.
+    pub fn set_unwritable(&mut self, is_unwritable: bool) {
+        self.is_unwritable = is_unwritable;
     }
 
     /// To send to the controller, again and again, until it lapses.

@@ -95,7 +95,8 @@ impl Replica {
             }
             Reader::Follower { broker, lag_max } => {
                 if let Some(leadership) = &mut self.leadership {
-                    leadership.fetched(broker, offset, self.log.end(), now);
+                    let held = position.start.unwrap_or_default()..offset;
+                    leadership.fetched(broker, held, self.log.end(), now);
                 }
                 self.review_isr(image, lag_max, now);
                 self.log.end()
@@ -142,16 +143,16 @@ impl Replica {
             }))
         };
         let current = Some(self.state.leader_epoch);
-        let target = match query {
+        let search = match query {
             OffsetQuery::Earliest => {
                 let start = self.log.start();
                 return Ok(untimed(start, self.log.epoch_at(start).or(current)));
             }
             OffsetQuery::Latest => return beyond.map(|()| untimed(visible, current)),
-            OffsetQuery::MaxTimestamp => self.log.max_timestamp().max(Timestamp(0)),
-            OffsetQuery::Time(target) => target,
+            OffsetQuery::MaxTimestamp => self.log.search_newest(),
+            OffsetQuery::Time(target) => self.log.search(target),
         };
-        match self.log.search(target) {
+        match search {
             Some(search) => Ok(Lookup::Search { search, visible, beyond }),
             None => beyond.map(|()| Lookup::Answer(None)),
         }

@@ -1,6 +1,8 @@
 //! One of `log.dirs`: its identity, its lock, and the partitions' folders in it.
 
+mod clean_stop;
 mod identity;
+mod space;
 #[cfg(test)]
 mod tests;
 
@@ -8,15 +10,18 @@ use std::any::Any;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use klamm_types::{
-    BrokerEpoch, ClusterId, DirectoryId, NodeId, PartitionIndex, Timestamp, TopicId, TopicName,
+    BrokerEpoch, ClusterId, DirectoryId, NodeId, PartitionId, PartitionIndex, Timestamp, TopicId,
+    TopicName,
 };
 use parking_lot::Mutex;
 
 pub use self::identity::Identity;
-use crate::disk::{Disk, parent, read_whole, replace_durably};
-use crate::error::{At, Result, StorageError};
+pub use self::space::{Claim, Space};
+use crate::disk::{Capacity, Disk, parent, read_whole, replace_durably};
+use crate::error::{At, Result, StorageError, unless_gone};
 use crate::files::FileCache;
 use crate::folder::{Location, read_topic_id};
 use crate::log::Checkpoint;
@@ -25,10 +30,11 @@ use crate::versioned::VersionedFile;
 const IDENTITY_FILE: &str = "meta.properties";
 const LOCK_FILE: &str = ".lock";
 const PROBE_FILE: &str = ".probe";
-/// There only while the node is stopped, and only if everything that it wrote is durable.
-/// It names the registration that stopped, so that a restored backup does not pass for current.
-const CLEAN_STOP_FILE: &str = "clean-stop";
-const CLEAN_STOP_FORMAT: VersionedFile = VersionedFile { version: 1, bytes_max: 4096 };
+/// On a broker with several directories: the partitions placed in this one, written or not.
+const RESIDENTS_FILE: &str = "residents";
+const RESIDENTS_FORMAT: VersionedFile = VersionedFile { version: 1, bytes_max: 1 << 26 };
+/// Copies of partitions that are on their way here from another directory.
+const INCOMING: &str = "incoming";
 /// Folders that wait to be removed.
 const TRASH: &str = "trash";
 /// Folders that the metadata does not explain. Only an operator removes them.
@@ -62,6 +68,8 @@ pub struct LogDirectory {
     path: PathBuf,
     identity: Mutex<Identity>,
     clean_stop: Option<BrokerEpoch>,
+    pub space: Space,
+    failed: AtomicBool,
     emptying: Mutex<()>,
     _lock: Box<dyn Any + Send + Sync>,
 }
@@ -91,21 +99,17 @@ impl LogDirectory {
                 identity
             }
         };
-        let marker: Option<(_, u64)> =
-            match CLEAN_STOP_FORMAT.read(&*disk, &path.join(CLEAN_STOP_FILE)) {
-                Err(StorageError::Damaged { .. }) => None,
-                marker => marker?,
-            };
-        let clean_stop = match marker {
-            Some((epoch, left)) if fingerprint(&*disk, path)? == left => Some(epoch),
-            Some(_) => {
-                tracing::warn!("the partitions in {path:?} have changed since the clean stop");
-                None
-            }
-            None => None,
-        };
-        let (identity, emptying) = (Mutex::new(identity), Mutex::new(()));
-        Ok(Self { disk, files, path: path.into(), identity, clean_stop, emptying, _lock: lock })
+        Ok(Self {
+            clean_stop: clean_stop::read(&*disk, path)?,
+            disk,
+            files,
+            path: path.into(),
+            identity: Mutex::new(identity),
+            space: Space::default(),
+            failed: AtomicBool::new(false),
+            emptying: Mutex::new(()),
+            _lock: lock,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -136,13 +140,12 @@ impl LogDirectory {
         Ok(())
     }
 
-    /// Durably forgets the clean stop. Must come before the first write to any partition.
+    /// Durably forgets the clean stop, and drops the moves that were under way. Must come before
+    /// the first write to any partition.
     pub fn begin_writing(&self) -> Result<()> {
-        let marker = self.path.join(CLEAN_STOP_FILE);
-        match self.disk.remove_file(&marker).at(&marker) {
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => self.disk.sync_directory(&self.path).at(&self.path),
-        }
+        let incoming = self.path.join(INCOMING);
+        unless_gone(self.disk.remove_tree(&incoming).at(&incoming))?;
+        clean_stop::forget(&*self.disk, &self.path)
     }
 
     /// Runs the last checkpoint of every log, with two syncs in all instead of several for each.
@@ -156,16 +159,83 @@ impl LogDirectory {
 
     /// Promises the next process that nothing written here was lost.
     pub fn mark_clean_stop(&self, epoch: BrokerEpoch) -> Result<()> {
-        let marker = (epoch, fingerprint(&*self.disk, &self.path)?);
-        CLEAN_STOP_FORMAT.write(&*self.disk, &self.path.join(CLEAN_STOP_FILE), &marker)
+        clean_stop::write(&*self.disk, &self.path, epoch)
+    }
+
+    /// Makes everything written so far durable.
+    pub fn sync(&self) -> Result<()> {
+        self.disk.sync_tree(&self.path).at(&self.path)
+    }
+
+    /// Whether the directory is out of use, as it then is until a restart.
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Ordering::Acquire)
+    }
+
+    /// Takes the directory out of use, unless all that it lacks is space or descriptors.
+    pub fn note_failure(&self, error: &StorageError) {
+        let is_passing = error.is_out_of_space() || error.is_out_of_descriptors();
+        if !is_passing && !self.failed.swap(true, Ordering::AcqRel) {
+            tracing::error!(
+                "the log directory {:?} is offline until a restart: {error}",
+                self.path
+            );
+        }
     }
 
     /// Writes through to the device, to show that it still answers.
-    pub fn probe(&self) -> Result<()> {
+    pub fn probe(&self) {
         let path = self.path.join(PROBE_FILE);
         // Writing in place needs no journal commit, which would wait for everybody's data.
-        let file = self.disk.open(&path).or_else(|_| self.disk.create(&path)).at(&path)?;
-        file.write_at(&[0], &[], 0).and_then(|()| file.sync()).at(&path)
+        let file = self.disk.open(&path).or_else(|_| self.disk.create(&path));
+        let written = file.and_then(|file| file.write_at(&[0], &[], 0).and_then(|()| file.sync()));
+        if let Err(error) = written.at(&path) {
+            self.note_failure(&error);
+        }
+    }
+
+    /// Sees whether the directory is still there, and how much room it has beyond `reserved_bytes`.
+    pub fn check(&self, reserved_bytes: u64) {
+        let identity = self.path.join(IDENTITY_FILE);
+        match self.disk.open(&identity).at(&identity).and_then(|_| self.capacity()) {
+            Ok(capacity) => self.space.measured(capacity, reserved_bytes),
+            Err(error) => self.note_failure(&error),
+        }
+    }
+
+    pub fn capacity(&self) -> Result<Capacity> {
+        self.disk.capacity(&self.path).at(&self.path)
+    }
+
+    /// Empty if there is no sound list.
+    pub fn read_residents(&self) -> Result<Vec<PartitionId>> {
+        match RESIDENTS_FORMAT.read(&*self.disk, &self.path.join(RESIDENTS_FILE)) {
+            Err(StorageError::Damaged { .. }) => Ok(Vec::new()),
+            residents => residents.map(Option::unwrap_or_default),
+        }
+    }
+
+    pub fn write_residents(&self, residents: &[PartitionId]) -> Result<()> {
+        RESIDENTS_FORMAT.write(&*self.disk, &self.path.join(RESIDENTS_FILE), &residents)
+    }
+
+    /// Where a partition is to be in this directory, and where its copy grows until then.
+    pub fn places_for(&self, elsewhere: &Location) -> (Location, Location) {
+        let name = elsewhere.path.file_name().unwrap_or_default().to_string_lossy();
+        let place = |name: &str| Location { topic: elsewhere.topic, ..self.subfolder(name) };
+        (place(&name), place(&format!("{INCOMING}/{name}")))
+    }
+
+    /// Durably puts a complete copy in its place.
+    pub fn admit(&self, copy: &Location, place: &Location) -> Result<()> {
+        self.move_folder(&copy.path, &place.path)?;
+        self.disk.sync_directory(parent(&copy.path)).at(&copy.path)?;
+        self.sync_names()
+    }
+
+    /// Makes it durable which partitions' folders are here.
+    pub fn sync_names(&self) -> Result<()> {
+        self.disk.sync_directory(&self.path).at(&self.path)
     }
 
     pub fn partition(&self, topic: &TopicName, id: TopicId, index: PartitionIndex) -> Location {
@@ -199,10 +269,7 @@ impl LogDirectory {
         // The trash may hold the same partition already, or the disk be too full to move it.
         let removed = (self.move_folder(&location.path, &target))
             .or_else(|_| self.disk.remove_tree(&location.path).at(&location.path));
-        match removed {
-            Err(error) if error.is_not_found() => Ok(()),
-            result => result,
-        }
+        unless_gone(removed)
     }
 
     pub fn empty_trash(&self) -> Result<()> {
@@ -236,28 +303,6 @@ impl LogDirectory {
         self.disk.create_directory(parent(to)).at(to)?;
         self.disk.rename(from, to).at(from)
     }
-}
-
-/// Changes if a partition's folder, topic id or records go missing. Without it, a lost folder
-/// would pass for an unwritten partition, and its replica would be trusted to lead.
-fn fingerprint(disk: &dyn Disk, directory: &Path) -> Result<u64> {
-    let mut sum = 0u64;
-    for folder in disk.list(directory).at(directory)? {
-        if folder.size.is_some() || parse_folder_name(&folder.name).is_none() {
-            continue;
-        }
-        let path = directory.join(&folder.name);
-        let files = disk.list(&path).at(&path)?;
-        let segments = files.iter().filter(|file| file.name.ends_with(".log"));
-        let bytes: u64 = segments.filter_map(|segment| segment.size).sum();
-        // A folder without records may not be durable, and its loss is none.
-        if bytes > 0 {
-            let topic = read_topic_id(disk, &path)?.unwrap_or_default();
-            let facts = format!("{} {topic} {bytes}", folder.name);
-            sum = sum.wrapping_add(crc32c::crc32c(facts.as_bytes()).into());
-        }
-    }
-    Ok(sum)
 }
 
 fn refused(path: &Path, reason: impl Into<String>) -> DirectoryError {

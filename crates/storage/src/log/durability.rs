@@ -51,8 +51,6 @@ pub(super) struct Durability {
     pub has_synced_folder: bool,
     /// Changes other than appends that no checkpoint has yet.
     pub revisions: u64,
-    /// False spares a look at every segment.
-    pub may_be_damaged: bool,
 }
 
 impl Durability {

@@ -40,7 +40,9 @@ impl<'a> Walk<'a> {
         let file = &self.segment.files.log;
         let bytes = self.reader.bytes_of(&located).map_err(|cause| file.error(cause))?;
         let batch = Batch::parse(bytes);
-        batch.map(Some).map_err(|problem| StorageError::damaged(file.path(), located.position, problem))
+        batch
+            .map(Some)
+            .map_err(|problem| StorageError::damaged(file.path(), located.position, problem))
     }
 
     fn check_next(&mut self, pace: Pace<'_>) -> Result<Option<Located>> {
@@ -52,7 +54,8 @@ impl<'a> Walk<'a> {
             return if is_whole { Ok(None) } else { Err(damaged("the file ends too soon")) };
         }
         let checked = self.reader.check_next(position, self.due, files.log.folder().has_gaps());
-        let header = checked.map_err(|cause| files.log.error(cause))?.map_err(|why| damaged(&why))?;
+        let header =
+            checked.map_err(|cause| files.log.error(cause))?.map_err(|why| damaged(&why))?;
         let batch = Located { position, header };
         let is_last = batch.end() == summary.size && self.segment.damage.is_empty();
         if header.next_offset() > summary.end || (is_last && header.next_offset() < summary.end) {
@@ -104,7 +107,6 @@ impl Log {
         let news: Vec<_> = found.iter().filter(is_news).cloned().collect();
         if !news.is_empty() {
             segment.damage = found;
-            self.durability.may_be_damaged = true;
             self.durability.revisions += 1;
             self.close_if_damaged();
         }

@@ -58,7 +58,8 @@ impl Mirror {
     }
 
     pub fn size(&self) -> u64 {
-        let logs = self.copied.iter().filter(|(name, _)| name.as_encoded_bytes().ends_with(b".log"));
+        let logs =
+            self.copied.iter().filter(|(name, _)| name.as_encoded_bytes().ends_with(b".log"));
         logs.map(|(_, (_, length))| length).sum()
     }
 
@@ -98,11 +99,6 @@ impl Mirror {
             }
         }
         self.target.disk.sync_directory(&self.target.path).at(&self.target.path)
-    }
-
-    /// Blocks.
-    pub fn abandon(self) -> Result<()> {
-        unless_gone(self.target.disk.remove_tree(&self.target.path).at(&self.target.path))
     }
 
     /// Removes the copies of files that have left the log.

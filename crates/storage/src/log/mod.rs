@@ -144,8 +144,7 @@ impl Log {
 
     /// What is known to be lost, oldest first.
     pub fn damage(&self) -> impl Iterator<Item = &Damage> {
-        let segments = self.durability.may_be_damaged.then(|| self.segments());
-        let all = segments.into_iter().flatten().flat_map(|segment| &segment.damage);
+        let all = self.segments().flat_map(|segment| &segment.damage);
         all.filter(|damage| damage.offsets.end > self.start)
     }
 

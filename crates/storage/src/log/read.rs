@@ -155,7 +155,11 @@ impl TimeSearch {
         Ok(None)
     }
 
-    fn search_records(&self, segment: &Segment, located: &Located) -> Result<Option<TimestampedOffset>> {
+    fn search_records(
+        &self,
+        segment: &Segment,
+        located: &Located,
+    ) -> Result<Option<TimestampedOffset>> {
         let (file, position) = (&segment.files.log, located.position);
         let range = FileRange { file: file.clone(), position, length: located.header.size() };
         let bytes = range.read(Access::Blocking)?;

@@ -124,7 +124,6 @@ impl Log {
         self.epochs = snapshot.epochs;
         self.producers = snapshot.producers;
         self.compacted = snapshot.compacted;
-        self.durability.may_be_damaged = !snapshot.damage.is_empty();
         self.durability.flushed = offset;
         self.durability.committed = snapshot.committed;
         self.durability.checkpoints.push(offset);
@@ -146,11 +145,17 @@ impl Log {
 
     /// Takes in every sound batch after the current end, and says what is wrong with the rest.
     /// What is wrong before the offset `kept` is noted as damage and passed over.
-    fn replay(&mut self, listing: &Listing, kept: Offset, now: Timestamp) -> Result<Option<String>> {
+    fn replay(
+        &mut self,
+        listing: &Listing,
+        kept: Offset,
+        now: Timestamp,
+    ) -> Result<Option<String>> {
         let first = self.active.summary.base;
         let mut later = listing.offsets(FileKind::Log).into_iter().filter(|&base| base > first);
         loop {
-            let (size, next) = (listing.size(FileKind::Log, self.active.summary.base), later.next());
+            let (size, next) =
+                (listing.size(FileKind::Log, self.active.summary.base), later.next());
             while let Some(problem) = self.replay_active(size, next, now)? {
                 if self.end() >= kept {
                     return Ok(Some(problem));
@@ -170,7 +175,9 @@ impl Log {
                 Some(base) if base != self.end() => {
                     return Ok(Some(format!("the next segment starts at offset {base}")));
                 }
-                Some(base) => self.continue_in(Segment::new(&self.folder, Summary::empty(base), true)),
+                Some(base) => {
+                    self.continue_in(Segment::new(&self.folder, Summary::empty(base), true))
+                }
             }
         }
     }
@@ -196,8 +203,12 @@ impl Log {
                 Ok(header) => self.note(&header, now),
                 Err(problem) => return Ok(Some(problem)),
             }
-            if files.wants_spill() {
-                files.spill(false)?;
+            // On a full disk the entries stay in memory, as far as they fit.
+            if files.wants_spill()
+                && let Err(error) = files.spill(false)
+                && !error.is_out_of_space()
+            {
+                return Err(error);
             }
         }
         Ok(None)
@@ -217,7 +228,6 @@ impl Log {
         let (positions, offsets) = (*size..position, *end..offset);
         (*size, *end) = (position, offset);
         self.active.damage.push(Damage { segment: *base, positions, offsets, problem });
-        self.durability.may_be_damaged = true;
     }
 
     /// Whether what stopped the replay is more than the torn end of the last write.

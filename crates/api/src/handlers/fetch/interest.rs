@@ -68,6 +68,7 @@ impl Interest {
                     offset: Offset(asked.fetch_offset),
                     leader_epoch: LeaderEpoch::from_wire(asked.current_leader_epoch),
                     last_epoch: LeaderEpoch::from_wire(asked.last_fetched_epoch),
+                    start: Offset::from_wire(asked.log_start_offset),
                 };
                 let bytes_max = asked.partition_max_bytes.try_into().unwrap_or(0);
                 self.want(&topic_key, asked.partition, Wanted { position, bytes_max });

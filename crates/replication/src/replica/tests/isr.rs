@@ -1,5 +1,4 @@
 use super::*;
-use crate::leadership::resignation;
 
 const TOO_LONG: Duration = LAG_MAX.saturating_add(Duration::from_millis(1));
 
@@ -132,15 +131,4 @@ fn an_observer_neither_joins_nor_holds_up_commits() {
     trio.write(1);
     trio.sync(&[1]);
     assert_eq!((trio.proposed(), trio.committed()), (None, 3));
-}
-
-#[test]
-fn a_leader_resigns_only_if_another_replica_can_take_over() {
-    let mut state = Trio::new().state;
-    let removed = |state: &PartitionState, index| resignation(state, node(index)).map(|p| p.remove);
-    assert_eq!((removed(&state, 0), removed(&state, 1)), (Some(vec![node(0)]), None));
-    state.isr = vec![node(0)];
-    assert_eq!(removed(&state, 0), None);
-    state.eligible = vec![node(1)];
-    assert_eq!(removed(&state, 0), Some(vec![node(0)]));
 }

@@ -32,7 +32,7 @@ fn node(index: usize) -> NodeId {
 }
 
 fn at(offset: i64) -> FetchPosition {
-    FetchPosition { offset: Offset(offset), leader_epoch: None, last_epoch: None }
+    FetchPosition::at(Offset(offset))
 }
 
 /// Broker 0 leads at first, all are in sync, and two have to be. Each has a rack of its own.

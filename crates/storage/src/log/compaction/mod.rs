@@ -70,7 +70,8 @@ impl Log {
         let new = || summaries().filter(|summary| summary.end > self.compacted());
         let frees_tombstones =
             expired_tombstones(segments, rules.now).any(|end| end <= rules.tombstones_needed_from);
-        let is_late = |first: &Summary| rules.is_overdue(first) || rules.urged_to > self.compacted();
+        let is_late =
+            |first: &Summary| rules.is_overdue(first) || rules.urged_to > self.compacted();
         if frees_tombstones || new().next().is_some_and(is_late) {
             return Some(1.0);
         }

@@ -30,6 +30,7 @@ pub struct Compaction {
     keys: Option<KeyMap>,
     pub(super) began_at: Offset,
     pub(super) mapped_to: Offset,
+    has_mapped_all: bool,
 }
 
 enum Verdict {
@@ -49,6 +50,7 @@ impl Compaction {
             keys: None,
             began_at: log.compacted(),
             mapped_to: log.compacted(),
+            has_mapped_all: false,
         }
     }
 
@@ -65,6 +67,11 @@ impl Compaction {
             }
         }
         Ok(None)
+    }
+
+    /// False if there were more new keys than the pass had memory for.
+    pub fn has_mapped_all(&self) -> bool {
+        self.has_mapped_all
     }
 
     fn map_keys(&mut self, pace: Pace<'_>) -> Result<KeyMap> {
@@ -91,6 +98,7 @@ impl Compaction {
             }
         }
         self.mapped_to = first_unmapped.unwrap_or(end).max(from);
+        self.has_mapped_all = first_unmapped.is_none();
         Ok(keys)
     }
 

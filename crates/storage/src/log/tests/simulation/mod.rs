@@ -60,6 +60,7 @@ impl Simulation {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let limits = SegmentLimits {
+            preallocate: false,
             bytes: random.choice([1, 400, 1500, 10_000]).unwrap(),
             age: Duration::from_millis(random.choice([150, 1 << 30]).unwrap()),
             index_bytes: random.choice([48, 1 << 20]).unwrap(),

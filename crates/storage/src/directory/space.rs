@@ -1,0 +1,56 @@
+//! Keeps a directory's writers from filling its disk to the last byte, since deleting needs room too.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use crate::disk::Capacity;
+
+/// A small file system reserves no more than this part of itself.
+const RESERVE_DIVISOR: u64 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// Leaves the reserve alone.
+    Records,
+    /// May take half of the reserve. For what reading and freeing space depend on.
+    Upkeep,
+}
+
+/// Counts writes between measurements, in which a fast writer could use up the whole reserve.
+pub struct Space {
+    free: AtomicI64,
+    reserve: AtomicI64,
+}
+
+impl Default for Space {
+    fn default() -> Self {
+        Self { free: AtomicI64::new(i64::MAX), reserve: AtomicI64::new(0) }
+    }
+}
+
+impl Space {
+    pub(super) fn measured(&self, capacity: Capacity, reserved_bytes: u64) {
+        let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
+        // Some file systems do not say how large they are.
+        let free = if capacity.total == 0 { u64::MAX } else { capacity.free };
+        self.free.store(signed(free), Relaxed);
+        self.reserve.store(signed(reserved_bytes.min(capacity.total / RESERVE_DIVISOR)), Relaxed);
+    }
+
+    pub fn has_room(&self, claim: Claim) -> bool {
+        let reserve = self.reserve.load(Relaxed);
+        self.free.load(Relaxed) > if claim == Claim::Records { reserve } else { reserve / 2 }
+    }
+
+    pub fn is_full(&self) -> bool {
+        !self.has_room(Claim::Records)
+    }
+
+    pub fn used(&self, bytes: u64) {
+        self.free.fetch_sub(bytes.try_into().unwrap_or(0), Relaxed);
+    }
+
+    /// A write found less room than was counted.
+    pub fn ran_out(&self) {
+        self.free.store(0, Relaxed);
+    }
+}
