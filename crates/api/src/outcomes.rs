@@ -30,13 +30,16 @@ macro_rules! each {
 }
 
 outcomes! {
+    AlterReplicaLogDirsResponse: |r| each!(r.results, partitions);
     ApiVersionsResponse: |r| once(r.error_code);
     CreatePartitionsResponse: |r| each!(r.results);
     CreateTopicsResponse: |r| each!(r.topics);
+    DeleteRecordsResponse: |r| each!(r.topics, partitions);
     DeleteTopicsResponse: |r| each!(r.responses);
     DescribeClusterResponse: |r| once(r.error_code);
     DescribeConfigsResponse: |r| each!(r.results);
     DescribeGroupsResponse: |r| each!(r.groups);
+    DescribeLogDirsResponse: |r| once(r.error_code).chain(each!(r.results));
     DescribeQuorumResponse: |r| once(r.error_code);
     DescribeTopicPartitionsResponse: |r| each!(r.topics);
     ElectLeadersResponse: |r| once(r.error_code).chain(each!(r.replica_election_results, partition_result));

@@ -58,8 +58,10 @@ impl Partition {
     async fn flush_in_time(partition: Weak<Self>) {
         let dirty_since = Instant::now();
         while let Some(this) = partition.upgrade() {
-            let interval = this.guarded.lock().replica().ok().and_then(|r| r.settings().flush_interval);
-            let outcome = match interval.map(|interval| interval.checked_sub(dirty_since.elapsed())) {
+            let interval =
+                this.guarded.lock().replica().ok().and_then(|r| r.settings().flush_interval);
+            let outcome = match interval.map(|interval| interval.checked_sub(dirty_since.elapsed()))
+            {
                 Some(Some(left)) => {
                     drop(this);
                     sleep(left.min(SETTING_CHECK_INTERVAL)).await;
@@ -190,7 +192,9 @@ impl Partition {
         self.reopen(|replica| {
             let (offset, end) = (point(replica)?, replica.log().end());
             if offset < replica.high_watermark() {
-                tracing::warn!("an unclean election discards {path:?} from offset {offset} to {end}");
+                tracing::warn!(
+                    "an unclean election discards {path:?} from offset {offset} to {end}"
+                );
             } else {
                 tracing::info!(
                     "cutting uncommitted records off {path:?}, from offset {offset} to {end}"
@@ -202,7 +206,11 @@ impl Partition {
     }
 
     /// Drops the whole log for one that begins at `offset`, if that `is_due`.
-    pub(crate) async fn restart_at(self: Arc<Self>, offset: Offset, is_due: impl FnOnce(&Replica) -> bool) {
+    pub(crate) async fn restart_at(
+        self: Arc<Self>,
+        offset: Offset,
+        is_due: impl FnOnce(&Replica) -> bool,
+    ) {
         let path = self.path();
         self.reopen(|replica| {
             is_due(replica).then(|| {
@@ -270,7 +278,10 @@ impl Guarded {
                 Slot::Online(replica)
             }
             Err(error) => {
-                tracing::error!("{:?} is offline until a restart: {error}", self.site.location.path);
+                tracing::error!(
+                    "{:?} is offline until a restart: {error}",
+                    self.site.location.path
+                );
                 Slot::Failed
             }
         };

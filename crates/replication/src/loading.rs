@@ -37,7 +37,8 @@ pub(crate) async fn load(
             Ok((found, residents)) => {
                 let site = |location| Site { pool: pool.clone(), location };
                 folders.extend(found.into_iter().map(|(id, location)| (id, site(location))));
-                stored.extend(residents.into_iter().map(|id| (id, Stored::Unwritten(pool.clone()))));
+                stored
+                    .extend(residents.into_iter().map(|id| (id, Stored::Unwritten(pool.clone()))));
             }
             Err(error) => {
                 let is_contained = matches!(error, StorageError::Io { .. }) && pools.len() > 1;
@@ -82,7 +83,8 @@ pub(crate) async fn load(
 
     let working = pools.iter().filter(|pool| !pool.directory.has_failed()).count();
     if working < settings.node.log_dirs.len() {
-        let own = image.partitions().filter(|(_, state)| state.replicas().contains(&settings.node.id));
+        let own =
+            image.partitions().filter(|(_, state)| state.replicas().contains(&settings.node.id));
         own.for_each(|(id, _)| _ = stored.entry(id).or_insert(Stored::Missing));
     }
     Ok(stored)
@@ -101,7 +103,8 @@ async fn survey(
         Ok::<_, StorageError>((directory.find_logs()?, residents))
     };
     let (found, mut residents) = pool.run(list).await?;
-    let is_own = |id: &PartitionId| image.partition(*id).is_some_and(|p| p.replicas().contains(&node));
+    let is_own =
+        |id: &PartitionId| image.partition(*id).is_some_and(|p| p.replicas().contains(&node));
     residents.retain(is_own);
 
     let mut own = Vec::new();
@@ -130,7 +133,8 @@ async fn settle_twins(one: Folder, other: Folder) -> Result<Folder, StorageError
     };
     let order = reach(&one).cmp(&reach(&other));
     let are_equal = order == Ordering::Equal && one.1.is_some();
-    let (kept, (Site { pool, location }, _)) = if order.is_ge() { (one, other) } else { (other, one) };
+    let (kept, (Site { pool, location }, _)) =
+        if order.is_ge() { (one, other) } else { (other, one) };
     let (directory, path) = (pool.directory.clone(), kept.0.location.path.clone());
     let remove = move || {
         if are_equal {

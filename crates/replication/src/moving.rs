@@ -101,7 +101,8 @@ impl Replicas {
     }
 
     fn pool_at(&self, path: &Path) -> Result<&Arc<DiskPool>, MoveError> {
-        let is_it = |known: &Path| known == path || std::path::absolute(known).is_ok_and(|k| k == path);
+        let is_it =
+            |known: &Path| known == path || std::path::absolute(known).is_ok_and(|k| k == path);
         if !self.settings.current().node.log_dirs.iter().any(|known| is_it(known)) {
             return Err(MoveError::UnknownDirectory);
         }
@@ -140,7 +141,8 @@ impl Partition {
                 guarded.moving.clone()
             };
             let Some(this) = wanted else { return };
-            let (place, copy) = this.target.directory.places_for(&self.guarded.lock().site.location);
+            let (place, copy) =
+                this.target.directory.places_for(&self.guarded.lock().site.location);
             if let Err(error) = self.move_to(&this, place, &copy, &mover.throttle).await {
                 let (from, to) = (self.path(), this.target.directory.path());
                 tracing::error!("cannot move {from:?} to {to:?}: {error}");
@@ -213,7 +215,8 @@ impl Partition {
         let site = Site { pool: this.target.clone(), location: place.clone() };
         let (from, to) = (source.directory.clone(), this.target.directory.clone());
         let limits = Replica::segment_limits(self.id, replica.settings());
-        let commit = move || replica.with_log(|log| hand_over(log, &from, &to, &copy, place, limits));
+        let commit =
+            move || replica.with_log(|log| hand_over(log, &from, &to, &copy, place, limits));
         let moved = this.target.run(commit).await;
         this.target.residents.lock().insert(self.id);
         tracing::info!("{:?} is now {:?}", self.path(), site.location.path);

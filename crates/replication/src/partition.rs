@@ -208,7 +208,9 @@ impl Partition {
         if after.proposes && (!before.proposes || after.epoch != before.epoch) {
             self.home.agendas.isr.add(self.id);
         }
-        if after.unreported_fitness.is_some() && after.unreported_fitness != before.unreported_fitness {
+        if after.unreported_fitness.is_some()
+            && after.unreported_fitness != before.unreported_fitness
+        {
             self.home.agendas.fitness.add(self.id);
         }
         if after.is_damaged && !before.is_damaged {

@@ -69,7 +69,9 @@ impl Partition {
         question: PeerQuestion,
     ) -> Result<TimestampedOffset, ReadError> {
         let (offset, leader_epoch) = match question.subject {
-            Subject::Compaction => self.guarded.lock().replica()?.report_compaction(question.offset),
+            Subject::Compaction => {
+                self.guarded.lock().replica()?.report_compaction(question.offset)
+            }
             Subject::Soundness => (self.verify(question.offset).await?, None),
         };
         Ok(TimestampedOffset { offset, timestamp: Timestamp::NONE, leader_epoch })
@@ -100,10 +102,13 @@ pub(crate) async fn ask(
             let request = ListOffsetsRequest::default().with_replica_id(INSPECTOR);
             let request = request.with_topics(questions.iter().map(of_topic).collect());
             let response = connection.send(LIST_OFFSETS_VERSION, &request).await?;
-            answers.extend(response.topics.iter().flat_map(|topic| &topic.partitions).map(|found| {
-                let offset = Offset::from_wire(found.offset).filter(|_| found.error_code == 0)?;
-                Some((offset, LeaderEpoch::from_wire(found.leader_epoch)))
-            }));
+            answers.extend(response.topics.iter().flat_map(|topic| &topic.partitions).map(
+                |found| {
+                    let offset =
+                        Offset::from_wire(found.offset).filter(|_| found.error_code == 0)?;
+                    Some((offset, LeaderEpoch::from_wire(found.leader_epoch)))
+                },
+            ));
         }
         Ok::<_, ClientError>(())
     };

@@ -216,7 +216,13 @@ impl Replicas {
         }
         let (state, settings) = (state.clone(), topic.settings.clone());
         let slot = log.filter(|_| !site.pool.directory.has_failed()).map_or(Slot::Failed, |log| {
-            Slot::Online(Replica::new(self.node, log, state.clone(), settings.clone(), Instant::now()))
+            Slot::Online(Replica::new(
+                self.node,
+                log,
+                state.clone(),
+                settings.clone(),
+                Instant::now(),
+            ))
         });
         let home = Home {
             node: self.node,
@@ -271,7 +277,8 @@ impl Replicas {
         for pool in self.pools.iter().filter(|pool| !pool.directory.has_failed()) {
             let (mut checkpoints, mut is_whole) = (Vec::new(), true);
             let residents = pool.residents.lock().clone();
-            for (outcome, _) in closed.extract_if(.., |(_, closed)| residents.contains(&closed.id)) {
+            for (outcome, _) in closed.extract_if(.., |(_, closed)| residents.contains(&closed.id))
+            {
                 is_whole &= outcome.map(|checkpoint| checkpoints.extend(checkpoint)).is_ok();
             }
             let directory = pool.directory.clone();

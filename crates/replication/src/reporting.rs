@@ -136,7 +136,8 @@ impl Replicas {
         let directories = self.pools.iter().map(|pool| &pool.directory);
         let working: Vec<_> = directories.filter(|directory| !directory.has_failed()).collect();
         if !self.pools.is_empty() {
-            gauge!(offline).set((self.settings.current().node.log_dirs.len() - working.len()) as f64);
+            gauge!(offline)
+                .set((self.settings.current().node.log_dirs.len() - working.len()) as f64);
         }
         for directory in working {
             let path = directory.path().display().to_string();
@@ -156,7 +157,8 @@ fn report_tombstone_holders(view: &View) {
             for holder in guarded.tombstone_holders.iter().filter(|_| is_leader) {
                 let (topic, partition) = (topic.name.to_string(), index.to_string());
                 let replica = holder.to_string();
-                gauge!(name, "topic" => topic, "partition" => partition, "replica" => replica).set(1);
+                gauge!(name, "topic" => topic, "partition" => partition, "replica" => replica)
+                    .set(1);
             }
         }
     }

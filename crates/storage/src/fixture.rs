@@ -24,6 +24,10 @@ pub fn limits() -> SegmentLimits {
     SegmentLimits { bytes: 10 * BATCH_BYTES, index_interval_bytes: 0, ..SegmentLimits::default() }
 }
 
+pub fn unpaced(_: crate::Io) -> Result<()> {
+    Ok(())
+}
+
 pub fn batch(timestamp: i64, value: &[u8]) -> Vec<u8> {
     let mut builder = BatchBuilder::new();
     builder.push(Timestamp(timestamp), None, Some(value));

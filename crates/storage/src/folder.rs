@@ -78,11 +78,6 @@ pub(crate) enum Stage {
 }
 
 impl Stage {
-    pub fn fresh(stage: fn(u64) -> Self) -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        stage(NEXT.fetch_add(1, Ordering::Relaxed))
-    }
-
     pub fn apply(self, live: PathBuf) -> PathBuf {
         match self {
             Self::Draft(number) => live.with_added_extension(format!("{number}.tmp")),
@@ -122,6 +117,7 @@ pub(crate) struct Folder {
     has_gaps: AtomicBool,
     /// How much to set aside for a new segment.
     preallocated_bytes: AtomicU64,
+    numbers: AtomicU64,
 }
 
 impl Folder {
@@ -136,6 +132,7 @@ impl Folder {
             has_synced_names: AtomicBool::new(false),
             has_gaps: AtomicBool::new(false),
             preallocated_bytes: AtomicU64::new(0),
+            numbers: AtomicU64::new(0),
         })
     }
 
@@ -149,6 +146,11 @@ impl Folder {
 
     pub fn file(&self, kind: FileKind, offset: Offset) -> PathBuf {
         self.path().join(format!("{:020}.{}", offset.0, kind.extension()))
+    }
+
+    /// For a [`Stage`]. Opening a log removes the files that have the numbers of its last claim.
+    pub fn fresh_number(&self) -> u64 {
+        self.numbers.fetch_add(1, Ordering::Relaxed)
     }
 
     pub fn enter(&self) -> Result<RwLockReadGuard<'_, bool>> {

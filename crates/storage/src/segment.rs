@@ -129,7 +129,7 @@ impl SegmentFiles {
 
     /// Takes the files out of the log. Readers still find them, until they are removed.
     pub fn mark_deleted(&self) -> Result<()> {
-        let stage = Stage::fresh(Stage::Deleted);
+        let stage = Stage::Deleted(self.log.folder().fresh_number());
         self.all().iter().try_for_each(|file| file.move_to(stage))
     }
 
@@ -155,7 +155,7 @@ impl Segment {
     }
 
     pub fn draft(folder: &Arc<Folder>, base: Offset) -> Self {
-        Self::at_stage(folder, Summary::empty(base), Stage::fresh(Stage::Draft), false)
+        Self::at_stage(folder, Summary::empty(base), Stage::Draft(folder.fresh_number()), false)
     }
 
     fn at_stage(folder: &Arc<Folder>, summary: Summary, stage: Stage, exists: bool) -> Self {

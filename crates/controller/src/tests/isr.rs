@@ -72,8 +72,7 @@ fn an_impaired_replica_steps_back_unless_it_is_the_last_in_sync() {
     let mut bench = Bench::with_partition(&[]);
     (1..=3).for_each(|broker| bench.report_fitness(broker, Fitness::Impaired));
     assert_eq!(bench.standing(), "3 isr=3 eligible=2");
-    bench.alter(&[1], &[]);
-    assert_eq!(bench.standing(), "3 isr=3 eligible=2");
+    assert!(bench.submit(bench.proposal(&[1], &[])).is_err());
     bench.report_fitness(1, Fitness::Fit);
     bench.alter(&[1], &[]);
     assert_eq!(bench.standing(), "3 isr=1,3");

@@ -240,6 +240,11 @@ impl Bench {
         self.submit(self.proposal(add, remove)).unwrap();
     }
 
+    fn report_fitness(&mut self, id: i32, fitness: Fitness) {
+        let replicas = vec![(PARTITION, fitness)];
+        self.ask(ReportFitness { broker: self.broker(id), replicas }).unwrap();
+    }
+
     fn log_report(&self, id: i32, last_epoch: i32, end: i64) -> ReportLogs {
         let (leader_epoch, last_epoch) = (self.state().leader_epoch, Some(LeaderEpoch(last_epoch)));
         let report = LogReport { leader_epoch, last_epoch, end: Offset(end) };

@@ -31,7 +31,9 @@ impl Answer<'_> {
         let (asked, leaders_start) = (self.asked, Offset::from_wire(data.log_start_offset));
         match (ErrorCode::try_from_code(data.error_code), leaders_start) {
             (None, _) => {}
-            (Some(ErrorCode::OffsetOutOfRange), Some(start)) => return self.restart_at(start).await,
+            (Some(ErrorCode::OffsetOutOfRange), Some(start)) => {
+                return self.restart_at(start).await;
+            }
             (
                 Some(
                     ErrorCode::NotLeaderOrFollower
@@ -56,7 +58,9 @@ impl Answer<'_> {
         let copied = self.copy(epoch, data).await;
         // Also after a failure: on a full disk, this is what makes room.
         if let Some(start) = leaders_start.filter(|&start| Some(start) > asked.start) {
-            _ = self.partition.update(|guarded| guarded.replica().map(|r| r.follow_start(epoch, start)));
+            _ = self
+                .partition
+                .update(|guarded| guarded.replica().map(|r| r.follow_start(epoch, start)));
         }
         copied
     }
@@ -99,9 +103,12 @@ impl Answer<'_> {
 
     /// No CRC covers an offset, so a log's first gap needs the leader's word that it is no damage.
     async fn permit_gap(&self) -> Outcome {
-        let permit = self.partition.guarded.lock().replica().map(|replica| {
-            (!replica.log().has_gaps()).then(|| replica.log().permit_gaps())
-        });
+        let permit = self
+            .partition
+            .guarded
+            .lock()
+            .replica()
+            .map(|replica| (!replica.log().has_gaps()).then(|| replica.log().permit_gaps()));
         let Some(permit) = permit.map_err(|_| SHORT_PAUSE)? else { return Ok(()) };
         if !self.is_leader_sound().await {
             return Err(self.complain(&"the leader's next batch leaves a gap"));

@@ -53,7 +53,18 @@ impl Fetcher {
         mailbox: Arc<Mailbox>,
     ) -> Self {
         let (partitions, session, paused, trimming, connection) = Default::default();
-        Self { broker, leader, settings, views, mailbox, partitions, session, paused, trimming, connection }
+        Self {
+            broker,
+            leader,
+            settings,
+            views,
+            mailbox,
+            partitions,
+            session,
+            paused,
+            trimming,
+            connection,
+        }
     }
 
     pub async fn run(mut self) {
@@ -135,7 +146,8 @@ impl Fetcher {
         let settings = &self.settings.current().replication;
         let until_resume = self.paused.first().map(|(at, _)| at.duration_since(Instant::now()));
         let until_trimmed = self.trimming.first().map(|_| SHORT_PAUSE);
-        let wait = until_resume.into_iter().chain(until_trimmed).fold(settings.fetch_wait, Ord::min);
+        let wait =
+            until_resume.into_iter().chain(until_trimmed).fold(settings.fetch_wait, Ord::min);
         let follower = ReplicaState::default()
             .with_replica_id(BrokerId(self.broker.id.0))
             .with_replica_epoch(self.broker.epoch.0);

@@ -103,9 +103,7 @@ mod tests {
     #[test]
     fn an_idle_partition_adds_nothing_to_a_request() {
         let id = |index| PartitionId { topic: TopicId([1; 16]), index: PartitionIndex(index) };
-        let at = |offset| {
-            Some(FetchPosition::at(Offset(offset)))
-        };
+        let at = |offset| Some(FetchPosition::at(Offset(offset)));
         let named = |request: &FetchRequest| -> Vec<i32> {
             request.topics.iter().flat_map(|t| &t.partitions).map(|p| p.partition).collect()
         };

@@ -78,7 +78,8 @@ impl Replica {
     }
 
     fn stands_at(&self, asked: FetchPosition) -> bool {
-        self.fetch_position().is_some_and(|now| FetchPosition { start: asked.start, ..now } == asked)
+        self.fetch_position()
+            .is_some_and(|now| FetchPosition { start: asked.start, ..now } == asked)
     }
 
     /// Blocks.

@@ -42,7 +42,9 @@ impl Replicas {
             let Ok(replica) = guarded.replica() else { continue };
             let rules = rules(partition.id, replica);
             replica.roll_for_compaction(&rules);
-            due.extend(replica.log().compaction_urgency(&rules).map(|urgency| (urgency, partition)));
+            due.extend(
+                replica.log().compaction_urgency(&rules).map(|urgency| (urgency, partition)),
+            );
             partition.start_chores(&mut guarded);
         }
         due.sort_by(|(a, _), (b, _)| b.total_cmp(a));
@@ -73,7 +75,8 @@ async fn tombstones_needed_from(
             continue;
         };
         needed_from.insert(partition.id, offset);
-        let question = PeerQuestion { partition: partition.id, subject: Subject::Compaction, offset };
+        let question =
+            PeerQuestion { partition: partition.id, subject: Subject::Compaction, offset };
         for &peer in guarded.state.replicas().iter().filter(|&&id| id != partition.home.node) {
             questions.entry(peer).or_default().push(question);
         }

@@ -74,7 +74,8 @@ impl Replicas {
 /// A full disk does not wait for `file.delete.delay.ms`.
 async fn remove_discarded(pool: &DiskPool) {
     let (now, is_full) = (Instant::now(), pool.directory.space.is_full());
-    let due: Vec<_> = pool.discarded.lock().extract_if(.., |(at, _)| is_full || *at <= now).collect();
+    let due: Vec<_> =
+        pool.discarded.lock().extract_if(.., |(at, _)| is_full || *at <= now).collect();
     for (_, discarded) in due {
         match pool.run(move || discarded.remove()).await {
             // A log that was opened again, moved or deleted has seen to its files.

@@ -61,7 +61,8 @@ impl Replicas {
 impl Partition {
     /// Mends the first damaged segment, if the time for that has come.
     async fn mend(self: &Arc<Self>, view: &View, throttle: &Arc<Throttle>) -> Result<(), Setback> {
-        let begun = self.guarded.lock().replica().ok().and_then(|r| r.begin_mending(Timestamp::now()));
+        let begun =
+            self.guarded.lock().replica().ok().and_then(|r| r.begin_mending(Timestamp::now()));
         let Some((mut job, leader, epoch)) = begun else { return Ok(()) };
         let (pool, mut records) = (self.pool(), Bytes::new());
         let mut connection = peers::connect(view, leader).await?;
@@ -99,7 +100,8 @@ async fn fetch(
         .with_fetch_offset(offset.0)
         .with_current_leader_epoch(epoch.0)
         .with_partition_max_bytes(FETCH_BYTES);
-    let topic = FetchTopic::default().with_topic_id(id.topic.into()).with_partitions(vec![partition]);
+    let topic =
+        FetchTopic::default().with_topic_id(id.topic.into()).with_partitions(vec![partition]);
     let request = FetchRequest::default()
         .with_replica_state(ReplicaState::default().with_replica_id(INSPECTOR))
         .with_max_bytes(FETCH_BYTES)

@@ -55,7 +55,8 @@ impl Replicas {
 impl Partition {
     /// Measures the damage that a read has met, unless it is known.
     pub(crate) fn look_into(self: &Arc<Self>, path: &Path, position: u64) {
-        let suspect = self.guarded.lock().replica().ok().and_then(|r| r.log().suspect(path, position));
+        let suspect =
+            self.guarded.lock().replica().ok().and_then(|r| r.log().suspect(path, position));
         suspect.inspect(|&offset| self.inspect_now(offset));
     }
 
@@ -93,7 +94,10 @@ impl Partition {
     ) {
         let found = match found {
             Ok(found) => found,
-            Err(error) => return _ = self.note_failure(error),
+            Err(error) => {
+                self.note_failure(error);
+                return;
+            }
         };
         self.update(|guarded| {
             let Ok(replica) = guarded.replica() else { return };

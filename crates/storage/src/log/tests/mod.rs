@@ -1,5 +1,6 @@
 mod appends;
 mod damage;
 mod jobs;
+mod life;
 mod model;
 mod simulation;
