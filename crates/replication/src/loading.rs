@@ -129,7 +129,7 @@ type Folder = (Site, Option<Box<Log>>);
 /// further stays, and the other is set aside.
 async fn settle_twins(one: Folder, other: Folder) -> Result<Folder, StorageError> {
     let reach = |(_, log): &Folder| {
-        log.as_ref().map(|log| (log.last_epoch(), log.end(), log.size(), log.damage().count() == 0))
+        log.as_ref().map(|log| (log.last_epoch(), log.end(), log.size(), !log.is_damaged()))
     };
     let order = reach(&one).cmp(&reach(&other));
     let are_equal = order == Ordering::Equal && one.1.is_some();

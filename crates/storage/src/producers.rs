@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use klamm_records::{Header, ProducerStamp};
-use klamm_types::{ProducerEpoch, ProducerId, Timestamp};
+use klamm_types::{Offset, ProducerEpoch, ProducerId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::log::Appended;

@@ -57,6 +57,10 @@ impl Disk for Slow<RealDisk> {
         self.0.sync_directory(directory)
     }
 
+    fn capacity(&self, directory: &Path) -> io::Result<klamm_storage::Capacity> {
+        RealDisk::NATIVE.capacity(directory)
+    }
+
     fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn Any + Send + Sync>>> {
         self.0.lock(path)
     }

@@ -103,7 +103,7 @@ impl Replica {
             high_watermark,
             flush_due: log.flushed(),
             start_due: self.start_due.min(high_watermark),
-            is_damaged: log.damage().next().is_some(),
+            is_damaged: log.is_damaged(),
             log,
             ..self
         };

@@ -72,7 +72,7 @@ impl Replica {
             start_due: log.start(),
             compaction_due: log.start(),
             agreed_in: None,
-            is_damaged: log.damage().next().is_some(),
+            is_damaged: log.is_damaged(),
             is_unwritable: false,
             log,
             state: state.clone(),

@@ -125,6 +125,6 @@ impl Replica {
     }
 
     fn review_damage(&mut self) {
-        self.is_damaged = self.log.damage().next().is_some();
+        self.is_damaged = self.log.is_damaged();
     }
 }

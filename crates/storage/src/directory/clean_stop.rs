@@ -10,9 +10,9 @@ use crate::error::{At, Result, StorageError, unless_gone};
 use crate::folder::read_topic_id;
 use crate::versioned::VersionedFile;
 
-const FILE: &str = "clean-stop";
+pub(super) const FILE: &str = "clean-stop";
 /// It names the registration that stopped, so that a restored backup does not pass for current.
-const FORMAT: VersionedFile = VersionedFile { version: 1, bytes_max: 4096 };
+pub(super) const FORMAT: VersionedFile = VersionedFile { version: 1, bytes_max: 4096 };
 
 pub(super) fn read(disk: &dyn Disk, directory: &Path) -> Result<Option<BrokerEpoch>> {
     let marker: Option<(_, u64)> = match FORMAT.read(disk, &directory.join(FILE)) {

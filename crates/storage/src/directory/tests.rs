@@ -177,13 +177,13 @@ fn a_partition_is_discarded_even_if_the_trash_is_unusable() {
 
 #[test]
 fn a_damaged_marker_is_no_clean_stop_and_a_newer_one_is_refused() {
-    let (disk, marker) = (FakeDisk::default(), Path::new(PATH).join(CLEAN_STOP_FILE));
-    open(&disk).probe().unwrap();
+    let (disk, marker) = (FakeDisk::default(), Path::new(PATH).join(clean_stop::FILE));
+    open(&disk).probe();
     for size in [0, 7, 5000] {
         put(&disk, &marker, &vec![1; size]);
         assert_eq!(open(&disk).clean_stop(), None);
     }
-    VersionedFile { version: 2, ..CLEAN_STOP_FORMAT }.write(&disk, &marker, &7).unwrap();
+    VersionedFile { version: 2, ..clean_stop::FORMAT }.write(&disk, &marker, &7).unwrap();
     assert_refused_untouched(&disk, 1, "newer Klamm");
 }
 

@@ -62,6 +62,11 @@ impl FakeDisk {
         self.0.lock().calls_before_failure = calls;
     }
 
+    /// Calls a coming failure off, and gives what [`Self::fail_after`] needs to put it back.
+    pub fn pause_faults(&self) -> Option<u64> {
+        self.0.lock().calls_before_failure.take()
+    }
+
     /// Whether the failure that [`Self::fail_after`] asked for is still to come.
     pub fn is_about_to_fail(&self) -> bool {
         self.0.lock().calls_before_failure.is_some()

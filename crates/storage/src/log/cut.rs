@@ -3,8 +3,9 @@
 use klamm_types::{Offset, Timestamp};
 
 use super::listing::Listing;
-use super::scan::Scanner;
+use super::scan::{Located, Scanner};
 use super::{Log, Repair};
+use crate::damage::Damage;
 use crate::disk::Access;
 use crate::error::{At, Result, StorageError};
 use crate::folder::{FileKind, Folder, Location};
@@ -43,7 +44,8 @@ impl Log {
         if size > 0 {
             shorten(&folder, segment, size)?;
         }
-        let mut log = Self::open(folder.location.clone(), limits, Repair::CutAnywhere, now)?;
+        let mut log =
+            Self::recover(folder.location.clone(), limits, Repair::CutAnywhere, end, now)?;
         if !log.active.summary.is_empty() {
             log.roll();
         }
@@ -59,18 +61,24 @@ impl Log {
             return Ok(None);
         };
         let base = segment.summary.base;
-        // Recovery may not know of the damage any more, so everything from there on goes.
-        if let Some(damage) = segment.damage.first().filter(|first| first.offsets.start <= offset) {
-            let (size, end) = (damage.positions.start, damage.offsets.start);
-            return Ok(Some(Cut { segment: base, size, end }));
+        let before = |damage: &Damage| Cut {
+            segment: base,
+            size: damage.positions.start,
+            end: damage.offsets.start,
+        };
+        if let Some(damage) = segment.damage.iter().find(|known| known.offsets.contains(&offset)) {
+            return Ok(Some(before(damage)));
         }
         let mut scanner = Scanner::new(segment, Access::Blocking)?;
-        let first = scanner.seek(offset)?.ok_or_else(|| {
+        let Located { position, .. } = scanner.seek(offset)?.ok_or_else(|| {
             let problem = format!("no batch holds offset {offset}");
             StorageError::damaged(segment.files.log.path(), segment.summary.size, problem)
         })?;
-        let end = scanner.ending_at(first.position)?.map_or(base, |last| last.header.next_offset());
-        Ok(Some(Cut { segment: base, size: first.position, end }))
+        if let Some(damage) = segment.damage.iter().find(|known| known.positions.end == position) {
+            return Ok(Some(before(damage)));
+        }
+        let end = scanner.ending_at(position)?.map_or(base, |last| last.header.next_offset());
+        Ok(Some(Cut { segment: base, size: position, end }))
     }
 
     /// Durably drops everything, and gives the next record `offset`. A crash on the way leaves a

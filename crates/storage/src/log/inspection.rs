@@ -101,11 +101,14 @@ impl Log {
 
     /// Takes what [`Inspection::run`] found, and gives back what is news.
     pub fn finish_inspection(&mut self, job: &Inspection, found: Vec<Damage>) -> Vec<Damage> {
-        let mut segments = self.closed.iter_mut().chain([&mut self.active]);
-        let Some(segment) = segments.find(|own| own.is(&job.segment)) else { return Vec::new() };
+        let own = self.closed.iter_mut().chain([&mut self.active]).find(|own| own.is(&job.segment));
+        let Some(segment) = own else { return Vec::new() };
         let is_news = |new: &&Damage| segment.damage.iter().all(|old| old.offsets != new.offsets);
         let news: Vec<_> = found.iter().filter(is_news).cloned().collect();
-        if !news.is_empty() {
+        // An operator may have put a good file back.
+        let has_healed =
+            found.len() < segment.damage.len() && segment.summary == job.segment.summary;
+        if has_healed || !news.is_empty() {
             segment.damage = found;
             self.durability.revisions += 1;
             self.close_if_damaged();

@@ -148,6 +148,10 @@ impl Log {
         all.filter(|damage| damage.offsets.end > self.start)
     }
 
+    pub fn is_damaged(&self) -> bool {
+        self.damage().next().is_some()
+    }
+
     /// The epoch of the last batch.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.epochs.last()

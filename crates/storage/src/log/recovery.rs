@@ -36,6 +36,17 @@ impl Log {
         repair: Repair,
         now: Timestamp,
     ) -> Result<Self> {
+        Self::recover(location, limits, repair, Offset(0), now)
+    }
+
+    /// The log is known to have `reached` that far, whatever its checkpoints say.
+    pub(super) fn recover(
+        location: Location,
+        limits: SegmentLimits,
+        repair: Repair,
+        reached: Offset,
+        now: Timestamp,
+    ) -> Result<Self> {
         let folder = Folder::new(location.clone());
         let listing = match Listing::settle(&folder) {
             Err(error) if error.is_not_found() => return Ok(Self::unwritten(location, limits)),
@@ -58,7 +69,8 @@ impl Log {
             }
         }
         // The loss of deleted records is none.
-        let durable = checkpoints.last().copied().filter(|&at| at > start).unwrap_or_default();
+        let durable = checkpoints.last().map_or(reached, |&newest| newest.max(reached));
+        let durable = if durable > start { durable } else { Offset(0) };
         let kept = if repair == Repair::CutAnywhere { durable } else { Offset(0) };
         let flaw = log.replay(&listing, kept, now)?;
 
@@ -228,6 +240,7 @@ impl Log {
         let (positions, offsets) = (*size..position, *end..offset);
         (*size, *end) = (position, offset);
         self.active.damage.push(Damage { segment: *base, positions, offsets, problem });
+        self.durability.revisions += 1;
     }
 
     /// Whether what stopped the replay is more than the torn end of the last write.

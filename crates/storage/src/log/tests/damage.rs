@@ -1,10 +1,13 @@
 //! What recovery and reads make of files that are not as they were written.
 
+use std::ops::Range;
+
 use fastrand::Rng;
+use klamm_records::batches;
 use klamm_types::{Offset, Timestamp};
 
 use crate::error::Result;
-use crate::fixture::{NOW, Site, TOPIC, append, batch, contents, fill, put};
+use crate::fixture::{NOW, Site, TOPIC, append, batch, contents, fill, put, unpaced};
 use crate::folder::{FileKind, read_topic_id};
 use crate::{Disk, Log, Repair, SegmentLimits, StorageError, VersionedFile};
 
@@ -34,18 +37,41 @@ fn a_tail_torn_at_any_byte_is_cut() {
     }
 }
 
+/// Opens a log of 25 batches that has lost `lost`, and reads all the others.
+#[track_caller]
+fn assert_goes_around(site: &Site, base: i64, position: u64, lost: Range<i64>) {
+    let before = site.files();
+    assert_damaged(site.open_with(Repair::CutTailOnly), site, base, position);
+    assert!(site.files() == before);
+
+    // The second time, the checkpoint knows of the damage.
+    for end in [25, 26] {
+        let mut log = site.open();
+        let damage: Vec<_> = log.damage().map(|damage| damage.offsets.clone()).collect();
+        assert_eq!((damage, log.end()), (vec![Offset(lost.start)..Offset(lost.end)], Offset(end)));
+        for offset in 0..end {
+            let read = log.read_bytes(Offset(offset)..log.end(), usize::MAX);
+            match lost.contains(&offset) {
+                true => assert_damaged(read, site, base, position),
+                false => assert!(batches(&read.unwrap()).all(|batch| batch.is_ok())),
+            }
+        }
+        fill(&mut log, 1);
+    }
+    let segment = site.path(FileKind::Log, base);
+    assert!(site.files()[&segment] == before[&segment]);
+}
+
 #[test]
 fn records_missing_below_a_checkpoint_are_reported_and_nothing_is_cut() {
     for (size, position) in [(350, 300), (300, 300), (0, 0)] {
         let site = Site::checkpointed(25);
         site.edit_segment(10, |bytes| bytes.truncate(size));
-        let before = site.files();
-        assert_damaged(site.open_with(Repair::CutAnywhere), &site, 10, position);
-        assert!(site.files() == before);
+        assert_goes_around(&site, 10, position, 10 + position as i64 / 100..20);
     }
     let site = Site::checkpointed(25);
     site.disk.remove_file(&site.path(FileKind::Log, 20)).unwrap();
-    assert_damaged(site.open_with(Repair::CutAnywhere), &site, 10, 1000);
+    assert_goes_around(&site, 10, 1000, 20..25);
 }
 
 #[test]
@@ -53,9 +79,29 @@ fn a_checkpoint_that_is_itself_damaged_still_forbids_a_cut() {
     let site = Site::checkpointed(25);
     site.edit(&site.path(FileKind::Checkpoint, 25), Vec::clear);
     site.edit_segment(10, |bytes| bytes[390] ^= 1);
-    let before = site.files();
-    assert_damaged(site.open_with(Repair::CutAnywhere), &site, 10, 300);
-    assert!(site.files() == before);
+    assert_goes_around(&site, 10, 300, 13..14);
+}
+
+#[test]
+fn an_inspection_finds_a_flip_of_any_bit() {
+    for bit in 300 * 8..400 * 8 {
+        let site = Site::checkpointed(25);
+        site.edit_segment(10, |bytes| bytes[bit / 8] ^= 1 << (bit % 8));
+        let found = site.open().inspect(Offset(10)).unwrap().run(&mut unpaced).unwrap();
+        let found: Vec<_> =
+            found.into_iter().map(|damage| (damage.positions, damage.offsets)).collect();
+        assert_eq!(found, [(300..400, Offset(13)..Offset(14))], "bit {bit}");
+    }
+}
+
+#[test]
+fn a_truncation_after_damage_keeps_the_records_between() {
+    let site = Site::checkpointed(19);
+    site.edit_segment(10, |bytes| bytes[390] ^= 1);
+    let log = site.open().truncate(Offset(17), NOW).unwrap();
+    assert_eq!((log.end(), log.damage().count()), (Offset(17), 1));
+    let log = log.truncate(Offset(14), NOW).unwrap();
+    assert_eq!((log.end(), log.damage().count()), (Offset(13), 0));
 }
 
 #[test]
