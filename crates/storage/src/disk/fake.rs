@@ -125,8 +125,17 @@ fn settle_names(names: &mut Cached<BTreeMap<String, usize>>, random: &mut Rng) {
         let source = if random.bool() { &*live } else { &*durable };
         Some((name.clone(), *source.get(name)?))
     });
-    *live = survivors.collect();
-    durable.clone_from(live);
+    let mut survivors: BTreeMap<_, _> = survivors.collect();
+    // A rename may leave either name or both, but never neither.
+    let has =
+        |names: &BTreeMap<_, _>, inode: usize| names.values().any(|known: &usize| *known == inode);
+    while let Some((name, inode)) =
+        live.iter().find(|(_, inode)| has(durable, **inode) && !has(&survivors, **inode))
+    {
+        survivors.insert(name.clone(), *inode);
+    }
+    live.clone_from(&survivors);
+    *durable = survivors;
 }
 
 fn names(path: &Path) -> impl Iterator<Item = String> {

@@ -188,7 +188,9 @@ impl Log {
         // One that ends at the last checkpoint may have been closed, and indexed, since.
         let changed = written().filter(|segment| segment.summary.end >= since);
         let older = || self.durability.checkpoints.iter().copied().filter(|&at| at < self.end());
-        let fallback = older().rfind(|&at| at <= committed && committed < self.end());
+        // After a revision the older ones are wrong.
+        let may_fall_back = committed < self.end() && self.durability.revisions == 0;
+        let fallback = older().rfind(|&at| at <= committed && may_fall_back);
         Ok(Some(Checkpoint {
             flush,
             changed: changed.map(|segment| (segment.files.clone(), is_closed(segment))).collect(),

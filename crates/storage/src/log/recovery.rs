@@ -68,9 +68,7 @@ impl Log {
                 break;
             }
         }
-        // The loss of deleted records is none.
         let durable = checkpoints.last().map_or(reached, |&newest| newest.max(reached));
-        let durable = if durable > start { durable } else { Offset(0) };
         let kept = if repair == Repair::CutAnywhere { durable } else { Offset(0) };
         let flaw = log.replay(&listing, kept, now)?;
 

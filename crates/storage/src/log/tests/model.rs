@@ -34,11 +34,19 @@ pub struct Model {
     pub durable_start: Offset,
     /// ...nor take away what lies before this.
     pub durable_end: Offset,
+    /// A trim that failed may still have moved the start up to here.
+    pub furthest_start: Offset,
 }
 
 impl Model {
     pub fn starting_at(start: Offset) -> Self {
-        Self { history: Vec::new(), start, durable_start: start, durable_end: start }
+        Self {
+            history: Vec::new(),
+            start,
+            durable_start: start,
+            durable_end: start,
+            furthest_start: start,
+        }
     }
 
     pub fn end(&self) -> Offset {

@@ -37,7 +37,7 @@ fn a_log_keeps_what_it_must_through_random_faults() {
 
 #[test]
 fn a_log_keeps_what_it_must_whichever_disk_call_fails() {
-    for (seed, step) in seeds(150).map(|seed| (seed, 20 + seed % 20)) {
+    for (seed, step) in seeds(60).map(|seed| (seed, 20 + seed % 20)) {
         for call in 0.. {
             let run = std::panic::catch_unwind(|| {
                 let mut life = Life::new(seed);

@@ -236,11 +236,12 @@ impl Simulation {
         let expected = kept.unwrap_or(self.model.start);
         let outcome = self.log().remove_before(offset);
         let start = self.log().start();
-        assert!(start == expected || (outcome.is_err() && start < expected));
+        assert!(start == expected || (outcome.is_err() && start == self.model.start));
         if outcome.is_ok() && start > self.model.start {
             self.model.durable_start = start;
         }
         self.model.start = start;
+        self.model.furthest_start = self.model.furthest_start.max(expected);
         outcome
     }
 
@@ -291,11 +292,14 @@ impl Simulation {
         let (start, end) = (log.start(), log.end());
         if let Some(target) = self.restarting_at.take() {
             model.durable_end = model.durable_start;
-            if start == end && [Offset(0), target].contains(&start) {
+            if start == end && (start <= model.furthest_start || start == target) {
                 *model = Model::starting_at(start);
             }
         }
-        assert!((model.durable_start..=model.start).contains(&start), "it starts at {start}");
+        assert!(
+            (model.durable_start..=model.furthest_start).contains(&start),
+            "it starts at {start}"
+        );
         let kept = if may_have_lost { model.durable_end } else { model.end() };
         assert!((kept..=model.end()).contains(&end), "it ends at {end}, and had {kept} safe");
         model.start = start;
