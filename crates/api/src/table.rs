@@ -76,10 +76,13 @@ table! {
     ApiVersionsRequest, BOTH, Public => versions::api_versions;
     CreateTopicsRequest, BROKER, On(Topic, Create) => topics::create;
     DeleteTopicsRequest, BROKER, On(Topic, Delete) => topics::delete;
+    DeleteRecordsRequest, BROKER, On(Topic, Delete) => deletion::delete_records;
     InitProducerIdRequest, BROKER, On(Cluster, IdempotentWrite) => producer_ids::init;
     OffsetForLeaderEpochRequest, BROKER, On(Topic, Describe) => positions::end_of_epoch;
     DescribeConfigsRequest, BROKER, On(Topic, DescribeConfigs) => configs::describe;
     AlterConfigsRequest, BROKER, On(Topic, AlterConfigs) => configs::alter;
+    AlterReplicaLogDirsRequest, BROKER, On(Cluster, Alter) => directories::alter;
+    DescribeLogDirsRequest, BROKER, On(Cluster, Describe) => directories::describe;
     CreatePartitionsRequest, BROKER, On(Topic, Alter) => topics::grow;
     ElectLeadersRequest, BROKER, On(Cluster, Alter) => leadership::elect;
     IncrementalAlterConfigsRequest, BROKER, On(Topic, AlterConfigs) => configs::alter_incrementally;

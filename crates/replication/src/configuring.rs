@@ -44,10 +44,7 @@ impl HostedTopic {
         }
         self.settings = Arc::new(settings);
         for partition in self.partitions.values() {
-            partition.update(|guarded| {
-                guarded.settings = self.settings.clone();
-                _ = guarded.replica().map(|r| r.configure(partition.id, self.settings.clone()));
-            });
+            partition.configure(self.settings.clone());
         }
     }
 }

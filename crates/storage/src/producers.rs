@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use klamm_records::{Header, ProducerStamp};
-use klamm_types::{ProducerEpoch, ProducerId, Timestamp};
+use klamm_types::{Offset, ProducerEpoch, ProducerId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::log::Appended;
@@ -86,6 +86,11 @@ impl Producers {
 
     pub fn expire(&mut self, seen_before: Timestamp) {
         self.0.retain(|_, producer| producer.last_seen >= seen_before);
+    }
+
+    /// Where each producer's last batch ends.
+    pub fn last_ends(&self) -> impl Iterator<Item = Offset> {
+        self.0.values().filter_map(|producer| Some(producer.batches.back()?.appended.end))
     }
 
     /// Goes by offsets, so that every replica forgets the same ones.

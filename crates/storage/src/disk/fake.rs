@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Access, Disk, DiskFile, Entry, parent};
+use super::{Access, Capacity, Disk, DiskFile, Entry, parent};
 
 /// Small, so that small logs get holes too, but like a real one too large to lose a lone field.
 const SECTOR_BYTES: usize = 32;
@@ -60,6 +60,11 @@ impl FakeDisk {
     /// Lets `calls` more calls succeed and fails the next. `None` calls that off.
     pub fn fail_after(&self, calls: Option<u64>) {
         self.0.lock().calls_before_failure = calls;
+    }
+
+    /// Calls a coming failure off, and gives what [`Self::fail_after`] needs to put it back.
+    pub fn pause_faults(&self) -> Option<u64> {
+        self.0.lock().calls_before_failure.take()
     }
 
     /// Whether the failure that [`Self::fail_after`] asked for is still to come.
@@ -120,8 +125,17 @@ fn settle_names(names: &mut Cached<BTreeMap<String, usize>>, random: &mut Rng) {
         let source = if random.bool() { &*live } else { &*durable };
         Some((name.clone(), *source.get(name)?))
     });
-    *live = survivors.collect();
-    durable.clone_from(live);
+    let mut survivors: BTreeMap<_, _> = survivors.collect();
+    // A rename may leave either name or both, but never neither.
+    let has =
+        |names: &BTreeMap<_, _>, inode: usize| names.values().any(|known: &usize| *known == inode);
+    while let Some((name, inode)) =
+        live.iter().find(|(_, inode)| has(durable, **inode) && !has(&survivors, **inode))
+    {
+        survivors.insert(name.clone(), *inode);
+    }
+    live.clone_from(&survivors);
+    *durable = survivors;
 }
 
 fn names(path: &Path) -> impl Iterator<Item = String> {
@@ -233,6 +247,10 @@ impl Disk for FakeDisk {
     }
 
     /// The whole disk has one lock.
+    fn capacity(&self, _directory: &Path) -> io::Result<Capacity> {
+        self.call().map(|_| Capacity { total: 1 << 40, free: 1 << 40 })
+    }
+
     fn lock(&self, _path: &Path) -> io::Result<Option<Box<dyn Any + Send + Sync>>> {
         let mut state = self.call()?;
         if state.lock.strong_count() > 0 {
