@@ -87,6 +87,19 @@ fn alter_replaces_a_brokers_settings_and_a_list_is_edited() {
 }
 
 #[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn retention_follows_a_new_default_and_a_new_interval_without_waiting_out_the_old() {
+    let mut broker = Broker::new();
+    broker.set("log.retention.check.interval.ms", 86_400_000).start();
+    let mut client = broker.client();
+    let topic = client.topic(1);
+    client.append(&topic, 0, &Batch::of(["old"]));
+    let edits = [Set("log.retention.ms", "1"), Set("log.retention.check.interval.ms", "10")];
+    assert_eq!(client.edit(BROKER, ALL, &edits), Ok(()));
+    wait_until("the record is gone", || client.offset_at(&topic, 0, timestamp::EARLIEST) == 1);
+}
+
+#[test]
 fn a_read_only_key_or_a_wrong_value_is_refused() {
     let mut client = shared().client();
     for name in [ONE, ALL] {
