@@ -23,15 +23,18 @@ impl Log {
     /// The files are cut and the log is opened again, so its state is exactly what a restart
     /// would give. Appends then go to a new file, since the old bytes may still be on their way
     /// through a socket. After an error the log is retired.
-    pub fn truncate(self, offset: Offset, now: Timestamp) -> Result<Self> {
+    pub fn truncate(mut self, offset: Offset, now: Timestamp) -> Result<Self> {
         if offset >= self.end() {
             return Ok(self);
         }
-        let first_cut = self.locate(offset);
+        let has_damage = self.segments().any(|segment| !segment.damage.is_empty());
+        let flushed = if has_damage { self.flush() } else { Ok(()) };
+        let first_cut = flushed.and_then(|()| self.locate(offset));
         // Only now is it certain that no sync is about to fail, which the next log would retry.
         self.folder.retire();
+        let first_cut = first_cut?;
         self.check_healthy()?;
-        let Some(Cut { segment, size, end }) = first_cut? else { return self.restart_at(offset) };
+        let Some(Cut { segment, size, end }) = first_cut else { return self.restart_at(offset) };
         if end <= self.start() {
             return self.restart_at(end);
         }
@@ -39,13 +42,16 @@ impl Log {
         let limits = self.limits;
         let folder = Folder::new(self.retire());
         let listing = Listing::read(&folder)?;
+        if has_damage {
+            // Without a checkpoint's name after it, damage would pass for a torn write.
+            folder.create_empty(&folder.file(FileKind::Checkpoint, end))?;
+        }
         listing.remove(&folder, FileKind::Checkpoint, |at| at > end)?;
         listing.remove_segments(&folder, |at| at >= end)?;
         if size > 0 {
             shorten(&folder, segment, size)?;
         }
-        let mut log =
-            Self::recover(folder.location.clone(), limits, Repair::CutAnywhere, end, now)?;
+        let mut log = Self::open(folder.location.clone(), limits, Repair::CutAnywhere, now)?;
         if !log.active.summary.is_empty() {
             log.roll();
         }

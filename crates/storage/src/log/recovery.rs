@@ -36,17 +36,6 @@ impl Log {
         repair: Repair,
         now: Timestamp,
     ) -> Result<Self> {
-        Self::recover(location, limits, repair, Offset(0), now)
-    }
-
-    /// The log is known to have `reached` that far, whatever its checkpoints say.
-    pub(super) fn recover(
-        location: Location,
-        limits: SegmentLimits,
-        repair: Repair,
-        reached: Offset,
-        now: Timestamp,
-    ) -> Result<Self> {
         let folder = Folder::new(location.clone());
         let listing = match Listing::settle(&folder) {
             Err(error) if error.is_not_found() => return Ok(Self::unwritten(location, limits)),
@@ -68,7 +57,7 @@ impl Log {
                 break;
             }
         }
-        let durable = checkpoints.last().map_or(reached, |&newest| newest.max(reached));
+        let durable = checkpoints.last().copied().unwrap_or_default();
         let kept = if repair == Repair::CutAnywhere { durable } else { Offset(0) };
         let flaw = log.replay(&listing, kept, now)?;
 
