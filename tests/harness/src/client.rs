@@ -2,6 +2,7 @@
 //!
 //! This file frames requests and replies. The submodules add the steps that many tests share.
 
+mod directories;
 mod groups;
 mod offsets;
 mod partitions;
@@ -23,11 +24,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
+pub use self::directories::{StoredReplica, log_dirs_request, move_request};
 pub use self::groups::Member;
 pub use self::offsets::Commit;
 pub use self::partitions::{Election, PartitionState, election_request};
 pub use self::quorum::{Quorum, quorum_request};
-pub use self::records::{fetch_request, list_offsets_request, produce_request, timestamp};
+pub use self::records::{
+    delete_records_request, fetch_request, list_offsets_request, produce_request, timestamp,
+};
 pub use self::topics::{Topic, metadata_request, new_topic};
 use crate::wait::patience;
 

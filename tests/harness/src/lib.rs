@@ -19,10 +19,10 @@ mod wait;
 pub use batch::{Batch, Codec, Flaw, Producer, Record, StoredBatch, now_ms};
 pub use broker::{Broker, DevCluster, Port, shared};
 pub use client::{
-    Client, Commit, Election, Member, Outcome, PartitionState, Pending, Quorum, Topic,
-    answered_versions, election_request, fetch_request, latest, list_offsets_request,
-    metadata_request, new_topic, outcome, produce_request, quorum_request, text, timestamp, unique,
-    versions, versions_from,
+    Client, Commit, Election, Member, Outcome, PartitionState, Pending, Quorum, StoredReplica,
+    Topic, answered_versions, delete_records_request, election_request, fetch_request, latest,
+    list_offsets_request, log_dirs_request, metadata_request, move_request, new_topic, outcome,
+    produce_request, quorum_request, text, timestamp, unique, versions, versions_from,
 };
 pub use cluster::Cluster;
 pub use http::{HttpReply, Metrics};

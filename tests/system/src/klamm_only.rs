@@ -2,12 +2,14 @@
 
 mod bad_input;
 mod coverage;
+pub mod damage;
 mod environment;
 mod http;
 mod many_partitions;
 mod promptness;
 mod retries;
 mod start_up;
+mod upkeep;
 
 use klamm_harness::*;
 

@@ -2,6 +2,7 @@
 
 pub mod apis;
 mod clients;
+mod damage;
 mod dev;
 mod disaster;
 #[cfg(target_os = "linux")]
@@ -13,6 +14,7 @@ mod logs;
 mod metrics;
 mod placement;
 mod quorum;
+mod upkeep;
 
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::*;

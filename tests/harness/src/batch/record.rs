@@ -24,6 +24,14 @@ impl Record {
         Self { timestamp: now_ms(), key: None, value, headers: vec![] }
     }
 
+    pub fn keyed(key: &str, value: impl AsRef<[u8]>) -> Self {
+        Self { key: Some(Bytes::copy_from_slice(key.as_bytes())), ..Self::new(value) }
+    }
+
+    pub fn tombstone(key: &str) -> Self {
+        Self { value: None, ..Self::keyed(key, "") }
+    }
+
     pub fn at(self, timestamp: i64) -> Self {
         Self { timestamp, ..self }
     }

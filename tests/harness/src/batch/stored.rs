@@ -16,8 +16,10 @@ pub struct StoredBatch {
     pub max_timestamp: i64,
     pub producer: Producer,
     pub base_sequence: i32,
-    /// Their offsets count up from `base_offset`.
     pub records: Vec<Record>,
+    /// The offset of each record. Only compaction leaves gaps.
+    pub offsets: Vec<i64>,
+    last_offset_delta: i32,
 }
 
 impl StoredBatch {
@@ -35,9 +37,13 @@ impl StoredBatch {
         batches
     }
 
-    /// The offset that follows this batch.
+    /// The offset that follows this batch, whichever of its records are left.
     pub fn end_offset(&self) -> i64 {
-        self.base_offset + self.records.len() as i64
+        self.base_offset + i64::from(self.last_offset_delta) + 1
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        !self.offsets.iter().copied().eq(self.base_offset..self.end_offset())
     }
 
     fn decode(mut bytes: Bytes) -> Self {
@@ -53,17 +59,14 @@ impl StoredBatch {
         let producer = Producer { id: bytes.get_i64(), epoch: bytes.get_i16() };
         let base_sequence = bytes.get_i32();
         let count = bytes.get_i32();
-        assert_eq!(last_offset_delta, count - 1);
 
         let codec = Codec::of(attributes & CODEC_BITS, &bytes);
         let mut plain = Bytes::from(codec.decompress(&bytes));
-        let records = (0..count.into())
-            .map(|position| {
-                let (offset_delta, record) = Record::decode(&mut plain, base_timestamp);
-                assert_eq!(offset_delta, position);
-                record
-            })
-            .collect();
+        let (deltas, records): (Vec<_>, _) =
+            (0..count).map(|_| Record::decode(&mut plain, base_timestamp)).unzip();
+        let is_ordered = deltas.is_sorted_by(|earlier, later| earlier < later);
+        let is_inside = deltas.iter().all(|delta| (0..=last_offset_delta.into()).contains(delta));
+        assert!(is_ordered && is_inside, "the batch at offset {base_offset} has {deltas:?}");
         assert!(plain.is_empty(), "bytes are left over in the batch at offset {base_offset}");
         Self {
             base_offset,
@@ -74,6 +77,8 @@ impl StoredBatch {
             producer,
             base_sequence,
             records,
+            offsets: deltas.iter().map(|delta| base_offset + delta).collect(),
+            last_offset_delta,
         }
     }
 }

@@ -15,6 +15,13 @@ impl Broker {
         self.path("data")
     }
 
+    /// Adds a second log directory from the next start, and returns both.
+    pub fn with_two_directories(&mut self) -> [PathBuf; 2] {
+        let [first, second] = [self.data_dir(), self.path("more-data")];
+        self.set("log.dirs", format!("{},{}", first.display(), second.display()));
+        [first, second]
+    }
+
     pub fn partition_dir(&self, topic: &str, partition: i32) -> PathBuf {
         self.data_dir().join(format!("{topic}-{partition}"))
     }

@@ -32,7 +32,13 @@ impl Flavor {
     pub fn settings(self, http: &Port) -> Vec<(&'static str, String)> {
         match self {
             Self::Klamm => vec![("http.listener", http.to_string())],
-            Self::Kafka => vec![("offsets.topic.replication.factor", "1".to_owned())],
+            Self::Kafka => vec![
+                ("offsets.topic.replication.factor", "1".to_owned()),
+                // Otherwise retention begins 30 s after the start.
+                ("log.initial.task.delay.ms", "0".to_owned()),
+                // Only a write shows Kafka that a directory has failed.
+                ("replica.high.watermark.checkpoint.interval.ms", "500".to_owned()),
+            ],
         }
     }
 

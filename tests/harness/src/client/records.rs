@@ -1,13 +1,16 @@
-//! Writing and reading records.
+//! Writing, reading and deleting records.
 
 use kafka_protocol::ResponseError::CoordinatorLoadInProgress;
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{
-    FetchRequest, InitProducerIdRequest, ListOffsetsRequest, ProduceRequest,
+    DeleteRecordsRequest, FetchRequest, InitProducerIdRequest, ListOffsetsRequest, ProduceRequest,
 };
 
 use super::{Client, Outcome, TIMEOUT_MS, Topic, latest, outcome, text};
@@ -70,6 +73,20 @@ pub fn list_offsets_request(
         .with_topics(vec![topic])
 }
 
+/// Deletes the records of each partition before its offset.
+pub fn delete_records_request(
+    topic: &Topic,
+    offsets: impl IntoIterator<Item = (i32, i64)>,
+) -> DeleteRecordsRequest {
+    let partition = |(index, offset)| {
+        DeleteRecordsPartition::default().with_partition_index(index).with_offset(offset)
+    };
+    let topic = DeleteRecordsTopic::default()
+        .with_name(text(&topic.name))
+        .with_partitions(offsets.into_iter().map(partition).collect());
+    DeleteRecordsRequest::default().with_timeout_ms(TIMEOUT_MS).with_topics(vec![topic])
+}
+
 impl Client {
     /// Sends a request that names one partition, and returns that partition's reply.
     #[track_caller]
@@ -98,25 +115,56 @@ impl Client {
         reply.responses.remove(0).partitions.remove(0)
     }
 
-    /// All of a partition's batches. Checks that they run from offset 0 without a gap.
+    /// The batches that one fetch at this offset gets.
     #[track_caller]
-    pub fn batches(&mut self, topic: &Topic, partition: i32) -> Vec<StoredBatch> {
-        let (mut batches, mut offset) = (vec![], 0);
+    pub fn fetch_at(
+        &mut self,
+        topic: &Topic,
+        partition: i32,
+        offset: i64,
+    ) -> Outcome<Vec<StoredBatch>> {
+        let request = fetch_request(topic, [(partition, offset)]);
+        let reply = self.fetch(latest::<FetchRequest>(), &request);
+        outcome(reply.error_code).map(|()| StoredBatch::decode_all(&reply.records))
+    }
+
+    /// The batches from the one that holds `offset`, or the next after it, to the high watermark.
+    #[track_caller]
+    pub fn batches_from(
+        &mut self,
+        topic: &Topic,
+        partition: i32,
+        mut offset: i64,
+    ) -> Outcome<Vec<StoredBatch>> {
+        let mut batches = vec![];
         loop {
             let request = fetch_request(topic, [(partition, offset)]);
             let reply = self.fetch(latest::<FetchRequest>(), &request);
-            assert_eq!(outcome(reply.error_code), Ok(()), "fetching offset {offset}");
+            outcome(reply.error_code)?;
             if offset == reply.high_watermark {
-                return batches;
+                return Ok(batches);
             }
             let fetched = StoredBatch::decode_all(&reply.records);
             assert!(!fetched.is_empty(), "nothing at {offset}, below the high watermark");
             for batch in fetched {
-                assert_eq!(batch.base_offset, offset);
+                assert!(batch.end_offset() > offset, "a batch that ends before {offset}");
                 offset = batch.end_offset();
                 batches.push(batch);
             }
         }
+    }
+
+    /// All of a partition's batches. Checks that they run from offset 0 without a gap.
+    #[track_caller]
+    pub fn batches(&mut self, topic: &Topic, partition: i32) -> Vec<StoredBatch> {
+        let batches = self.batches_from(topic, partition, 0).expect("the partition is served");
+        let mut offset = 0;
+        for batch in &batches {
+            assert_eq!(batch.base_offset, offset);
+            assert!(!batch.has_gaps(), "the batch at {offset} has {:?}", batch.offsets);
+            offset = batch.end_offset();
+        }
+        batches
     }
 
     #[track_caller]
@@ -140,8 +188,21 @@ impl Client {
     }
 
     #[track_caller]
+    pub fn start_offset(&mut self, topic: &Topic, partition: i32) -> i64 {
+        self.offset_at(topic, partition, timestamp::EARLIEST)
+    }
+
+    #[track_caller]
     pub fn end_offset(&mut self, topic: &Topic, partition: i32) -> i64 {
         self.offset_at(topic, partition, timestamp::LATEST)
+    }
+
+    /// Deletes the records before `offset`, and returns the low watermark.
+    #[track_caller]
+    pub fn delete_records(&mut self, topic: &Topic, partition: i32, offset: i64) -> Outcome<i64> {
+        let reply = self.ask(&delete_records_request(topic, [(partition, offset)]));
+        let result = &reply.topics[0].partitions[0];
+        outcome(result.error_code).map(|()| result.low_watermark)
     }
 
     /// A new idempotent producer. A broker may first have to fetch a block of ids.

@@ -5,6 +5,7 @@ use kafka_protocol::protocol::Request;
 use klamm_harness::*;
 
 use crate::groups::{self, membership, offsets};
+use crate::upkeep::{delete_records, directories};
 use crate::{
     cluster, configs, fetch, idempotence, list_offsets, metadata, produce, replicated, topics, wire,
 };
@@ -14,6 +15,9 @@ const SWEEPS: &[fn()] = &[
     cluster::every_version_of_describe_cluster_agrees_with_metadata,
     cluster::no_partition_of_a_single_node_is_being_reassigned,
     configs::every_version_gives_a_topics_own_settings_and_the_defaults,
+    delete_records::every_version_moves_the_start_of_the_log,
+    directories::every_version_describes_each_directory_and_the_size_of_its_replicas,
+    directories::every_version_moves_a_replica_and_leaves_nothing_behind,
     fetch::every_version_returns_the_records_and_the_partitions_offsets,
     groups::describe::every_version_describes_a_stable_group_and_its_member,
     groups::describe::every_version_lists_groups_with_members_and_groups_with_only_offsets,

@@ -18,7 +18,7 @@ fn assert_refuses(broker: &mut Broker, words: &[&str]) {
 }
 
 /// Every file below `directory`, with its contents.
-fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     let contents = |path: PathBuf| {
         if path.is_dir() { files(&path) } else { [(path.clone(), fs::read(path).unwrap())].into() }
@@ -180,6 +180,24 @@ fn the_directory_of_another_cluster_is_refused_untouched() {
     let before = files(&broker.data_dir());
     assert_refuses(broker.variable("CLUSTER_ID", "YW5vdGhlci1jbHVzdGVyIQ"), &["cluster"]);
     assert!(files(&broker.data_dir()) == before, "the directory was changed");
+}
+
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn the_directory_of_a_newer_klamm_is_refused_untouched_even_beside_a_usable_one() {
+    let mut broker = Broker::new();
+    let directories = broker.with_two_directories();
+    broker.start();
+    assert_works(&broker);
+    broker.kill();
+    let identity = directories[1].join("meta.properties");
+    let newer =
+        fs::read_to_string(&identity).unwrap().replace("layout.version=", "layout.version=9");
+    fs::write(identity, newer).unwrap();
+
+    let before = files(&directories[1]);
+    assert_refuses(&mut broker, &["newer", &directories[1].display().to_string()]);
+    assert!(files(&directories[1]) == before, "the directory was changed");
 }
 
 #[test]
