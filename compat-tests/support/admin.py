@@ -81,6 +81,11 @@ class Admin:
     def delete_topic(self, name: str) -> None:
         self._client.delete_topics([name])[name].result()
 
+    def delete_records(self, topic: str, before: int) -> int:
+        """In partition 0. Returns its new start offset."""
+        [deletion] = self._client.delete_records([TopicPartition(topic, 0, before)]).values()
+        return int(deletion.result().low_watermark)
+
     def topics(self) -> dict[str, int]:
         """The number of partitions of each topic."""
         listed = self._client.list_topics(timeout=PATIENCE_SECONDS).topics

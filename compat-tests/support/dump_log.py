@@ -10,12 +10,14 @@ Fields = dict[str, str]
 
 # What the tool says of every segment that starts above offset 0, Kafka's own included.
 _FALSE_ALARM = re.compile(r"Non-consecutive offsets in .*\n  -1 is followed by \d+\n")
+_GAPS = re.compile(r"Non-consecutive offsets in .*\n(  -?\d+ is followed by \d+\n)+")
 
 
-def dump(file: Path, *options: str) -> list[str]:
+def dump(file: Path, *options: str, gaps: bool = False) -> list[str]:
     """The lines printed for a file. The tool reports damage in words, and still ends with 0."""
     output = TOOLS.run("dump-log", "--files", file, *options)
-    if _FALSE_ALARM.sub("", output.stderr) or "invalid bytes" in output.stdout:
+    harmless = _GAPS if gaps else _FALSE_ALARM
+    if harmless.sub("", output.stderr) or "invalid bytes" in output.stdout:
         raise ProcessError(
             f"kafka-dump-log objects to {file}:\n{output.stderr}\n{output.stdout[-500:]}"
         )

@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,20 +12,30 @@ from kafka.protocol.admin import (
     ElectLeadersRequest,
     ElectLeadersResponse,
 )
-from kafka.protocol.consumer import OffsetCommitRequest, OffsetCommitResponse
+from kafka.protocol.consumer import (
+    ListOffsetsRequest,
+    ListOffsetsResponse,
+    OffsetCommitRequest,
+    OffsetCommitResponse,
+)
 from kafka.protocol.metadata import (
     FindCoordinatorRequest,
     FindCoordinatorResponse,
     MetadataRequest,
     MetadataResponse,
 )
+from kafka.protocol.producer import ProduceRequest, ProduceResponse
+from kafka.record import MemoryRecordsBuilder
 
 from .cluster import Node
+from .waiting import PATIENCE_SECONDS
 
 _TIMEOUT_SECONDS = 2
 _SIZE = struct.Struct(">i")
 _PREFERRED_ELECTION = 0
 _GROUP_KEY = 0
+_CONSUMER = -1
+_LATEST = -1
 
 
 @dataclass(frozen=True)
@@ -117,16 +128,51 @@ def commit(node: Node, group: str, topic: str, partition: int, offset: int) -> b
     return reply is not None and not reply.topics[0].partitions[0].error_code
 
 
+def produce(node: Node, topic: str, value: bytes) -> int | None:
+    """Sends one record to partition 0, once, and returns the error code. A client would retry."""
+    batch = MemoryRecordsBuilder(magic=2, compression_type=0, batch_size=0)
+    batch.append(int(time.time() * 1000), None, value)
+    batch.close()
+    of_topic = ProduceRequest.TopicProduceData
+    records = of_topic.PartitionProduceData(index=0, records=bytes(batch.buffer()))
+    request = ProduceRequest(
+        transactional_id=None,
+        acks=-1,
+        timeout_ms=int(PATIENCE_SECONDS * 1000),
+        topic_data=[of_topic(name=topic, partition_data=[records])],
+    )
+    reply = _exchange(node, request, ProduceResponse, version=8, timeout=PATIENCE_SECONDS)
+    return None if reply is None else int(reply.responses[0].partition_responses[0].error_code)
+
+
+def end_offsets(node: Node, topic: str, count: int) -> list[int] | None:
+    """Those of the topic's first `count` partitions, if the node serves them all."""
+    of_topic = ListOffsetsRequest.ListOffsetsTopic
+    wanted = [
+        of_topic.ListOffsetsPartition(partition_index=n, timestamp=_LATEST) for n in range(count)
+    ]
+    request = ListOffsetsRequest(
+        replica_id=_CONSUMER, topics=[of_topic(name=topic, partitions=wanted)]
+    )
+    reply = _exchange(node, request, ListOffsetsResponse, version=2)
+    if reply is None or any(each.error_code for each in reply.topics[0].partitions):
+        return None
+    found = {each.partition_index: each.offset for each in reply.topics[0].partitions}
+    return [found[n] for n in range(count)]
+
+
 def _known_id(directory_id: Any) -> bytes | None:
     return bytes(directory_id.bytes) if directory_id and directory_id.int else None
 
 
-def _exchange(node: Node, request: Any, reply_type: Any, *, version: int) -> Any | None:
+def _exchange(
+    node: Node, request: Any, reply_type: Any, *, version: int, timeout: float = _TIMEOUT_SECONDS
+) -> Any | None:
     """The reply, or None if none comes."""
     request.API_VERSION = version
     request.with_header(client_id="probe")
     try:
-        with socket.create_connection((node.host.address, node.port), _TIMEOUT_SECONDS) as peer:
+        with socket.create_connection((node.host.address, node.port), timeout) as peer:
             peer.sendall(request.encode(header=True, framed=True))
             with peer.makefile("rb") as stream:
                 [size] = _SIZE.unpack(stream.read(_SIZE.size))

@@ -12,6 +12,7 @@ from support.paths import INSTALLED, TARGET
 
 from . import report
 from .failover import FAULTS, Failover
+from .restart import Restart
 from .startup import Startup
 from .steady import Steady
 from .throughput import Throughput
@@ -34,6 +35,7 @@ WORKLOADS: list[Workload] = [
         partitions=6,
         producer={"acks": "all", "batch.size": 262_144, "linger.ms": 10},
     ),
+    Restart(),
     Failover(),
     Steady(),
 ]
@@ -67,6 +69,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--records", type=positive, help="records in a run (default: the workload's)")
     add("--fault", action="append", choices=FAULTS, help="in failover, only this; may be repeated")
     add("--minutes", type=positive, default=10, help="of the steady load (default: %(default)s)")
+    add("--stored", type=positive, default=10_240, help="MiB in restart (default: %(default)s)")
     add("--directory", type=Path, default=INSTALLED, help="for data (default: target/compat)")
     args = parser.parse_args()
     if not args.directory.is_dir():
@@ -94,7 +97,9 @@ def measure(workload: Workload, trials: list[Trial], sections: list[str]) -> Non
 
 def main() -> None:
     args = parse_arguments()
-    options = Options(args.runs, args.records, args.minutes, args.fault, args.directory.resolve())
+    options = Options(
+        args.runs, args.records, args.minutes, args.stored, args.fault, args.directory.resolve()
+    )
     brokers = [prepare() for name, prepare in BROKERS.items() if args.broker in (None, name)]
     sections = [report.preamble()]
     try:

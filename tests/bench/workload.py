@@ -40,6 +40,7 @@ class Options:
     runs: int | None
     records: int | None
     minutes: int
+    stored_mib: int
     faults: Sequence[str] | None
     directory: Path
 

@@ -1,0 +1,63 @@
+"""A small file system that can really fill up, and needs no root."""
+
+import errno
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .cluster import Host
+from .process import ProcessError
+
+# The shell keeps the namespaces alive until its input closes, as it does when the tests end.
+_MOUNT_AND_STAY = 'mount -t tmpfs -o "size=$1" tmpfs "$2" && echo mounted && read -r _'
+_CHUNK = bytes(1 << 20)
+
+
+@dataclass(frozen=True)
+class SmallDisk:
+    """A tmpfs in a user and mount namespace of its own."""
+
+    # Where a process on `host` finds it.
+    mount_point: Path
+    _holder_pid: int
+
+    @property
+    def host(self) -> Host:
+        target = f"--target={self._holder_pid}"
+        return Host(launcher=["nsenter", target, "--user", "--mount", "--preserve-credentials"])
+
+    def fill(self) -> None:
+        """Takes every byte that is free, as another program on the machine might."""
+        with self._foreign_file.open("ab", buffering=0) as file:
+            try:
+                while True:
+                    file.write(_CHUNK)
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+
+    def release(self) -> None:
+        """Gives back what `fill` took."""
+        self._foreign_file.unlink()
+
+    @property
+    def _foreign_file(self) -> Path:
+        return Path(f"/proc/{self._holder_pid}/root{self.mount_point}/foreign")
+
+
+@contextmanager
+def small_disk(mount_point: Path, size: int) -> Iterator[SmallDisk]:
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    with subprocess.Popen(
+        [*unshare, "sh", "-c", _MOUNT_AND_STAY, "sh", str(size), mount_point],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+    ) as holder:
+        assert holder.stdout is not None
+        if (said := holder.stdout.readline()) != "mounted\n":
+            raise ProcessError(f"This test needs user namespaces. See docs/testing.md.\n{said}")
+        yield SmallDisk(mount_point, holder.pid)
