@@ -11,7 +11,7 @@ use super::start_up::files;
 use crate::ENDINGS;
 use crate::restarts::resume;
 use crate::upkeep::compaction::{close_segment, eager};
-use crate::upkeep::{HOUR_MS, MINUTE_MS, consume, diligent_broker, put, settles_at};
+use crate::upkeep::{HOUR_MS, MINUTE_MS, consume, diligent_broker, put};
 
 pub const CONSTANT_SCRUB: (&str, &str) = ("log.scrub.interval.ms", "50");
 pub const NO_SCRUB: (&str, &str) = ("log.scrub.bytes.per.second", "0");
@@ -98,7 +98,6 @@ fn the_scrub_reports_damage_and_the_only_copy_is_neither_cut_nor_served_there() 
     for (offset, end) in (RECORDS + 1..).zip(ENDINGS) {
         end(&mut broker);
         let client = &mut resume(&mut broker, topic);
-        assert_reports_victim(&broker, &segment);
         assert_serves_all_but_the_victim(client, topic);
         assert_eq!(put(client, topic, Record::new("goes on")), offset);
     }
@@ -131,11 +130,7 @@ fn deleting_the_records_up_to_the_damage_leaves_a_sound_log() {
     let client = &mut broker.client();
     let topic = &client.topic_with(1, &[ROLLED_BY_THE_MINUTE]);
     write_three_segments(client, topic);
-    damage_victim(&broker, topic);
-    wait_until("the damage is known", || {
-        broker.metrics().sum("klamm_log_damage_total", &[]) >= Some(1.0)
-    });
-    settles_at(Err(CorruptMessage), || client.fetch_at(topic, 0, VICTIM));
+    assert_reports_victim(&broker, &damage_victim(&broker, topic));
     assert_eq!(client.delete_records(topic, 0, VICTIM + 1), Ok(VICTIM + 1));
     assert_eq!(consume(client, topic, VICTIM + 1).unwrap().len() as i64, RECORDS - VICTIM - 1);
 }

@@ -22,6 +22,14 @@ fn alone_either_way(settings: &[(&str, &str)], check: impl Fn(&mut Broker, &Topi
     });
 }
 
+/// Kafka saves start offsets once a minute.
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn deleted_records_stay_deleted_after_a_kill_even_in_a_replica_that_was_moved() {
+    delete_records::assert_start_survives(Broker::kill);
+    directories::assert_move_survives(Broker::kill);
+}
+
 fn flushes(broker: &Broker) -> f64 {
     broker.metrics().sum("klamm_log_flushes_total", &[]).unwrap_or_default()
 }

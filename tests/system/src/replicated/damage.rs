@@ -53,22 +53,23 @@ fn a_damaged_leader_keeps_its_log_while_the_good_copy_is_down() {
 
 #[test]
 #[cfg_attr(against_kafka, ignore = "only for Klamm")]
-fn a_follower_never_copies_damage_that_its_leader_has_not_noticed() {
+fn a_follower_never_copies_damage_and_has_its_leader_find_it() {
     let mut cluster = started(Cluster::separate(3, 1), &[NO_SCRUB]);
     let topic = &cluster.topic_on(&ALL, &[ROLLED_BY_THE_MINUTE]);
     cluster[3].stop();
     write_three_segments(&mut cluster[1].client(), topic);
     let good = log_of(&cluster[2], topic).unwrap();
-    damage_victim(&cluster[1], topic);
+    let segment = damage_victim(&cluster[1], topic);
 
     cluster[3].start();
-    let copied = |cluster: &Cluster| log_of(&cluster[3], topic).unwrap_or_default();
-    wait_until("the follower is copying", || !copied(&cluster).is_empty());
-    for_a_while(|| assert!(good.starts_with(&copied(&cluster)), "it has copied the damage"));
-
-    cluster[1].stop();
-    cluster.wait_for(topic, 2, &[2, 3]);
-    assert!(copied(&cluster) == good, "the logs differ");
+    wait_until("the follower has it all", || {
+        let copied = log_of(&cluster[3], topic).unwrap_or_default();
+        assert!(good.starts_with(&copied), "it has copied the damage");
+        copied == good
+    });
+    assert_reports_victim(&cluster[1], &segment);
+    cluster.wait_for(topic, 2, &ALL);
+    assert_logs_converge(&cluster, topic, &ALL);
 }
 
 #[test]

@@ -4,8 +4,8 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::*;
 
 use super::*;
+use crate::MIB;
 use crate::restarts::resume;
-use crate::{ENDINGS, MIB};
 
 const HIGH_WATERMARK: i64 = -1;
 
@@ -146,20 +146,22 @@ fn the_segments_before_the_start_leave_the_disk() {
     assert_eq!(client.batches_from(&topic, 0, 3).unwrap().len(), 3);
 }
 
-#[test]
-fn the_start_survives_a_restart() {
+pub fn assert_start_survives(end: fn(&mut Broker)) {
     let mut broker = Broker::started();
-    for end in ENDINGS {
-        let client = &mut broker.client();
-        let [partly, wholly] = [4, 6].map(|start| {
-            let topic = a_to_f(client);
-            assert_eq!(client.delete_records(&topic, 0, start), Ok(start));
-            topic
-        });
-        end(&mut broker);
-        let client = &mut resume(&mut broker, &partly);
-        client.wait_for_topic(&wholly.name, wholly.partitions);
-        assert_starts_at(client, &partly, 4, &["e", "f"]);
-        assert_starts_at(client, &wholly, 6, &[]);
-    }
+    let client = &mut broker.client();
+    let [partly, wholly] = [4, 6].map(|start| {
+        let topic = a_to_f(client);
+        assert_eq!(client.delete_records(&topic, 0, start), Ok(start));
+        topic
+    });
+    end(&mut broker);
+    let client = &mut resume(&mut broker, &partly);
+    client.wait_for_topic(&wholly.name, wholly.partitions);
+    assert_starts_at(client, &partly, 4, &["e", "f"]);
+    assert_starts_at(client, &wholly, 6, &[]);
+}
+
+#[test]
+fn the_start_survives_a_clean_stop() {
+    assert_start_survives(Broker::stop);
 }

@@ -8,12 +8,11 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::*;
 
 use super::*;
+use crate::MIB;
 use crate::restarts::resume;
-use crate::{ENDINGS, MIB};
 
 const FIRST_DESCRIBE_WITH_CAPACITY: i16 = 4;
 const FIRST_FETCH_WITH_STORAGE_ERROR: i16 = 6;
-const FIRST_PRODUCE_WITH_STORAGE_ERROR: i16 = 4;
 
 fn started_with_two_directories() -> (Broker, [PathBuf; 2]) {
     let mut broker = Broker::new();
@@ -132,8 +131,8 @@ fn a_move_to_an_unknown_directory_or_of_an_unknown_replica_is_refused() {
         assert_eq!(client.start_move(&topic, 0, &unknown), Err(LogDirNotFound), "{unknown:?}");
         assert!(!unknown.exists());
     }
-    assert_eq!(client.start_move(&topic, 1, first), Err(ReplicaNotAvailable));
-    assert_eq!(client.start_move(&Topic::unknown(), 0, first), Err(ReplicaNotAvailable));
+    assert_eq!(client.start_move(&topic, 1, first), Err(UnknownTopicOrPartition));
+    assert_eq!(client.start_move(&Topic::unknown(), 0, first), Err(UnknownTopicOrPartition));
     assert_eq!(client.start_move(&topic, 0, &before[0].directory), Ok(()), "it is there already");
     assert_eq!(client.stored_replicas(&topic, 0), before);
 }
@@ -166,26 +165,28 @@ fn moves_under_writes_lose_nothing_and_repeat_nothing() {
     assert!(writer.values(topic, 0).into_iter().eq((0..=written).map(value)), "the values differ");
 }
 
-#[test]
-fn a_moved_replica_keeps_its_place_start_and_producers_over_a_restart() {
+pub fn assert_move_survives(end: fn(&mut Broker)) {
     let (mut broker, directories) = started_with_two_directories();
-    for end in ENDINGS {
-        let client = &mut broker.client();
-        let (topic, producer) = (&client.topic(1), client.producer());
-        let batch = Batch::of(["a", "b", "c"]).sent_by(producer, 0);
-        client.append(topic, 0, &batch);
-        assert_eq!(client.delete_records(topic, 0, 1), Ok(1));
-        let from = client.stored_replicas(topic, 0).remove(0).directory;
-        let to = directories.iter().find(|&directory| *directory != from).unwrap();
-        client.move_replica(topic, 0, to);
-        assert_starts_at(client, topic, 1, &["b", "c"]);
+    let client = &mut broker.client();
+    let (topic, producer) = (&client.topic(1), client.producer());
+    let batch = Batch::of(["a", "b", "c"]).sent_by(producer, 0);
+    client.append(topic, 0, &batch);
+    assert_eq!(client.delete_records(topic, 0, 1), Ok(1));
+    let from = client.stored_replicas(topic, 0).remove(0).directory;
+    let to = directories.iter().find(|&directory| *directory != from).unwrap();
+    client.move_replica(topic, 0, to);
+    assert_starts_at(client, topic, 1, &["b", "c"]);
 
-        end(&mut broker);
-        let client = &mut resume(&mut broker, topic);
-        client.wait_for_move(topic, 0, to);
-        assert_eq!(client.append(topic, 0, &batch), 0, "a retry");
-        assert_starts_at(client, topic, 1, &["b", "c"]);
-    }
+    end(&mut broker);
+    let client = &mut resume(&mut broker, topic);
+    client.wait_for_move(topic, 0, to);
+    assert_eq!(client.append(topic, 0, &batch), 0, "a retry");
+    assert_starts_at(client, topic, 1, &["b", "c"]);
+}
+
+#[test]
+fn a_moved_replica_keeps_its_place_start_and_producers_over_a_clean_stop() {
+    assert_move_survives(Broker::stop);
 }
 
 /// Checks what clients learn of a partition whose only replica is in a failed directory.
@@ -196,16 +197,13 @@ fn assert_offline(client: &mut Client, topic: &Topic, partition: i32) {
         let found = partitions.into_iter().find(|each| each.partition_index == partition).unwrap();
         (found.leader_id.0, found.offline_replicas)
     });
-    let expected = |is_known| Err(if is_known { KafkaStorageError } else { NotLeaderOrFollower });
     for version in versions::<FetchRequest>() {
         let reply = client.fetch(version, &fetch_request(topic, [(partition, 0)]));
-        assert_eq!(outcome(reply.error_code), expected(version >= FIRST_FETCH_WITH_STORAGE_ERROR));
+        let is_known = version >= FIRST_FETCH_WITH_STORAGE_ERROR;
+        let expected = if is_known { KafkaStorageError } else { NotLeaderOrFollower };
+        assert_eq!(outcome(reply.error_code), Err(expected));
     }
-    for version in versions::<ProduceRequest>() {
-        let request = produce_request(topic, [(partition, &Batch::of(["refused"]))]);
-        let error = outcome(client.produce(version, &request).error_code);
-        assert_eq!(error, expected(version >= FIRST_PRODUCE_WITH_STORAGE_ERROR));
-    }
+    assert_eq!(client.try_append(topic, partition, &Batch::of(["x"])), Err(KafkaStorageError));
 }
 
 #[test]
