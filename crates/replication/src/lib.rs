@@ -6,6 +6,7 @@
 
 mod agenda;
 mod chores;
+mod configuring;
 mod error;
 mod following;
 mod leadership;

@@ -14,6 +14,7 @@ mod logs;
 mod metrics;
 mod placement;
 mod quorum;
+mod settings;
 mod upkeep;
 
 use kafka_protocol::messages::fetch_response::PartitionData;
