@@ -2,6 +2,7 @@
 
 pub mod apis;
 mod clients;
+mod damage;
 mod dev;
 mod disaster;
 #[cfg(target_os = "linux")]
@@ -14,6 +15,7 @@ mod metrics;
 mod placement;
 mod quorum;
 mod settings;
+mod upkeep;
 
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::*;

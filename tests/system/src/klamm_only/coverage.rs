@@ -5,6 +5,7 @@ use kafka_protocol::protocol::Request;
 use klamm_harness::*;
 
 use crate::groups::{self, membership, offsets};
+use crate::upkeep::{delete_records, directories};
 use crate::{
     cluster, configs, fetch, idempotence, list_offsets, metadata, produce, replicated, topics, wire,
 };
@@ -16,6 +17,9 @@ const SWEEPS: &[fn()] = &[
     configs::every_version_gives_a_topics_own_settings_and_the_defaults,
     configs::topics::every_version_of_alter_replaces_all_of_a_topics_settings,
     configs::topics::every_version_of_incremental_alter_changes_only_the_keys_that_it_names,
+    delete_records::every_version_moves_the_start_of_the_log,
+    directories::every_version_describes_each_directory_and_the_size_of_its_replicas,
+    directories::every_version_moves_a_replica_and_leaves_nothing_behind,
     fetch::every_version_returns_the_records_and_the_partitions_offsets,
     groups::describe::every_version_describes_a_stable_group_and_its_member,
     groups::describe::every_version_lists_groups_with_members_and_groups_with_only_offsets,
