@@ -50,7 +50,7 @@ fn wait_for_own(client: &mut Client, kind: i8, name: &str, expected: &[&str]) {
         let all = client.ask(&request(kind, name, None)).results.remove(0).configs.into_iter();
         let own = all.filter(|key| key.config_source == source);
         let mut own: Vec<_> =
-            own.map(|key| format!("{}={}", key.name, key.value.unwrap())).collect();
+            own.map(|key| format!("{}={}", key.name, key.value.unwrap_or_default())).collect();
         own.sort();
         (own == expected).then_some(()).ok_or(own)
     });

@@ -169,6 +169,8 @@ fn each_resource_of_a_request_has_its_own_result() {
     let results = results.map(|r| (r.resource_type, &*r.resource_name, outcome(r.error_code)));
     assert_eq!(results.collect::<Vec<_>>(), cases);
 
+    // Kafka never answers an AlterConfigs that names a resource twice.
+    let cases: Vec<_> = cases.into_iter().filter(|&(_, name, _)| name != twice.name).collect();
     let replacements = cases.iter().flat_map(|&(kind, name, _)| {
         replace_request(kind, name, &[("compression.type", "zstd")]).resources
     });
