@@ -46,7 +46,7 @@ def delete_records(cluster, topic, offsets, directory):
 def test_delete_records_moves_what_get_offsets_and_consumers_see(
     cluster, admin, topic, group, tmp_path
 ):
-    admin.create_topic(topic)
+    admin.create_topic(topic, config={"retention.ms": -1})
     client, records = KafkaPython(cluster.bootstrap), numbered("record", 10)
     client.produce(topic, records[:6], Sending(timestamp=1_000_000))
     client.produce(topic, records[6:], Sending(timestamp=2_000_000))
