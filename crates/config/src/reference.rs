@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::{env, fs};
 
+use crate::dynamic::is_dynamic;
 use crate::key::{Check, Effect, Key, Kind, Preset};
 use crate::table::{broker, foreign, topic};
 use crate::values::{Lookup, Values};
@@ -11,17 +12,21 @@ fn page() -> String {
     let unset = Values::default();
     let broker_keys = |keep: fn(Effect) -> bool| section(broker::KEYS, unset.for_broker(), keep);
     let topic_keys = |keep: fn(Effect) -> bool| section(topic::KEYS, unset.for_topic(&unset), keep);
-    let in_effect = |effect| matches!(effect, Effect::Full | Effect::Partial(_));
+    let in_effect = |effect| effect == Effect::Full;
     let refused = |effect| matches!(effect, Effect::Refused(_));
     let without_effect = |effect| matches!(effect, Effect::NotYet | Effect::Obsolete);
+    let dynamic = broker::KEYS.iter().filter(|key| is_dynamic(key));
+    let dynamic: Vec<_> = dynamic.map(|key| key.name).collect();
     [
         include_str!("reference.md").trim_end(),
         "## Broker keys",
-        "`cluster.id` and `http.listener` are Klamm's own.",
+        "`cluster.id`, `http.listener`, `log.dir.reserved.bytes` and `log.scrub.*` are Klamm's own.",
         &broker_keys(in_effect),
+        "### Broker keys that change at run time",
+        "These can be [changed without a restart](operations.md#changing-settings):",
+        &names(&dynamic),
         "### Broker keys without effect",
-        "These are checked and described, and setting one gives a warning. In particular, \
-         retention and compaction do not run yet: records stay until their topic is deleted.",
+        "These are checked and described, and setting one gives a warning.",
         &broker_keys(without_effect),
         "### Broker keys that are refused",
         "Any value but the default stops start-up.",
@@ -32,7 +37,7 @@ fn page() -> String {
         "These belong to features that Klamm does not have yet, unless they are listed above:",
         &names(foreign::NOT_YET),
         "## Topic keys",
-        "A topic takes these when it is created.",
+        "A topic takes these when it is created, and they can be changed at any time.",
         &topic_keys(in_effect),
         "### Topic keys without effect",
         "These are checked, stored and described, and setting one gives a warning.",
@@ -91,7 +96,6 @@ fn values(key: &Key) -> String {
 
 fn meaning(key: &Key) -> String {
     match key.effect {
-        Effect::Partial(missing) => format!("{} It {missing}.", key.doc),
         Effect::Refused(reason) => format!("{} {reason}.", key.doc),
         _ => key.doc.into(),
     }

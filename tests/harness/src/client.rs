@@ -8,6 +8,7 @@ mod offsets;
 mod partitions;
 mod quorum;
 mod records;
+mod settings;
 mod topics;
 
 use std::collections::BTreeSet;
@@ -32,6 +33,7 @@ pub use self::quorum::{Quorum, quorum_request};
 pub use self::records::{
     delete_records_request, fetch_request, list_offsets_request, produce_request, timestamp,
 };
+pub use self::settings::{Edit, edit_request};
 pub use self::topics::{Topic, metadata_request, new_topic};
 use crate::wait::patience;
 

@@ -3,7 +3,7 @@
 use klamm_types::{ClusterId, HostPort};
 
 use crate::key::Check::{self, Between, Custom, OneOf};
-use crate::key::Effect::Refused;
+use crate::key::Effect::{Obsolete, Refused};
 use crate::key::Kind::{Boolean, Class, Double, Int, List, Long, Password, Short, String};
 use crate::key::{Key, Preset};
 
@@ -170,15 +170,16 @@ keys! {
     COMPRESSION_TYPE = Key::new("compression.type", String).default("producer")
         .check(OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]))
         .doc("The codec that batches are stored in; producer keeps the one that they came in.");
-    GZIP_LEVEL = Key::new("compression.gzip.level", Int).default("-1").not_yet()
+    GZIP_LEVEL = Key::new("compression.gzip.level", Int).default("-1")
         .check(Custom("a whole number from 1 to 9, or -1", |level| {
             matches!(level.parse::<i8>(), Ok(-1 | 1..=9))
         }))
         .doc("How hard the broker compresses when compression.type is gzip.");
     LZ4_LEVEL = Key::new("compression.lz4.level", Int).default("9").check(Between(1, 17)).not_yet()
-        .doc("How hard the broker compresses when compression.type is lz4.");
+        .doc("How hard Kafka compresses when compression.type is lz4. Klamm has only the fast \
+              compressor, which is Kafka's at the default level.");
     ZSTD_LEVEL = Key::new("compression.zstd.level", Int)
-        .default("3").check(Between(-131_072, 22)).not_yet()
+        .default("3").check(Between(-131_072, 22))
         .doc("How hard the broker compresses when compression.type is zstd.");
     MESSAGE_BYTES_MAX = Key::new("message.max.bytes", Int).default("1048588").min(0)
         .doc("The largest batch that is stored, measured after compression.");
@@ -197,6 +198,11 @@ keys! {
     TIMESTAMP_DIFFERENCE_MAX = Key::new("log.message.timestamp.difference.max.ms", Long)
         .min(0).unlisted()
         .doc("The older way to limit how far a timestamp may be off, in both directions.");
+    FORMAT_VERSION = Key::new("log.message.format.version", String).effect(Obsolete).unlisted()
+        .doc("Once chose the format of stored batches, which is now always version 2.");
+    DOWNCONVERSION = Key::new("log.message.downconversion.enable", Boolean)
+        .effect(Obsolete).unlisted()
+        .doc("Once let batches be converted for consumers of older formats.");
     MIN_INSYNC_REPLICAS = Key::new("min.insync.replicas", Int)
         .preset(Preset::MinInsyncReplicas).min(1)
         .doc("How many replicas must be in sync for a write with acks=all to be accepted.");

@@ -15,6 +15,7 @@ const OPEN: Rules = Rules {
     timestamp_before_max: Duration::MAX,
     timestamp_after_max: Duration::MAX,
     compression: None,
+    compression_level: None,
     allow_zstd: true,
 };
 
@@ -122,7 +123,9 @@ fn the_size_is_bounded_before_and_after_recompression() {
 
 #[test]
 fn a_bomb_is_too_large() {
-    let body = compressed(Compression::Zstd, &vec![0; 1 << 20]).repeat(1000);
+    let mut frame = Vec::new();
+    codec::compress(Compression::Zstd, &vec![0; 1 << 20], &mut frame);
+    let body = frame.repeat(1000);
     let mut header = Header::parse(&batch_at(Compression::Zstd, &[0])).unwrap();
     header.seal(&body);
     let payload = [&header.as_bytes()[..], &body].concat();

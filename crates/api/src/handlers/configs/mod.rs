@@ -1,0 +1,39 @@
+//! Describing and changing settings.
+
+mod alter;
+mod describe;
+mod loggers;
+
+use klamm_protocol::ErrorCode;
+use klamm_types::{NodeId, TopicName};
+
+pub(crate) use self::alter::{alter, alter_incrementally};
+pub(crate) use self::describe::describe;
+use crate::call::Call;
+use crate::codes::Problem;
+
+// The types of resource.
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+
+fn invalid(message: impl ToString) -> Problem {
+    Problem::new(ErrorCode::InvalidRequest, message)
+}
+
+fn check_topic_name(name: &str) -> Result<(), Problem> {
+    let parsed = name.parse::<TopicName>();
+    parsed.map(drop).map_err(|why| Problem::new(ErrorCode::InvalidTopicException, why))
+}
+
+/// An id has one spelling, so that a request cannot name a broker twice unnoticed.
+fn broker_id(name: &str) -> Result<NodeId, Problem> {
+    let id = name.parse().ok().map(NodeId).filter(|id| id.to_string() == name);
+    id.ok_or_else(|| invalid("A broker is named by its id."))
+}
+
+/// For what only the broker itself knows.
+fn check_is_this_broker(call: &Call<'_>, name: &str) -> Result<(), Problem> {
+    let own = call.api.settings.current().node.id;
+    if broker_id(name)? == own { Ok(()) } else { Err(invalid(format!("This is broker {own}."))) }
+}
