@@ -19,7 +19,7 @@ from support.waiting import wait_until
 pytestmark = pytest.mark.klamm_only
 
 MIB = 1 << 20
-LARGE = b"x" * (MIB // 2)
+LARGE = probes.batch_of(b"x" * (MIB // 2))
 KEPT = numbered("kept", 10)
 # Records of `LARGE`, whose removal makes room.
 BALLAST = 40

@@ -128,13 +128,18 @@ def commit(node: Node, group: str, topic: str, partition: int, offset: int) -> b
     return reply is not None and not reply.topics[0].partitions[0].error_code
 
 
-def produce(node: Node, topic: str, value: bytes) -> int | None:
-    """Sends one record to partition 0, once, and returns the error code. A client would retry."""
+def batch_of(value: bytes) -> bytes:
+    """One record, made now. Keep a large one, since its CRC is computed in Python."""
     batch = MemoryRecordsBuilder(magic=2, compression_type=0, batch_size=0)
     batch.append(int(time.time() * 1000), None, value)
     batch.close()
+    return bytes(batch.buffer())
+
+
+def produce(node: Node, topic: str, batch: bytes) -> int | None:
+    """Sends a batch to partition 0, once, and returns the error code. A client would retry."""
     of_topic = ProduceRequest.TopicProduceData
-    records = of_topic.PartitionProduceData(index=0, records=bytes(batch.buffer()))
+    records = of_topic.PartitionProduceData(index=0, records=batch)
     request = ProduceRequest(
         transactional_id=None,
         acks=-1,
