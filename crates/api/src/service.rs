@@ -8,9 +8,11 @@ use bytes::Bytes;
 use klamm_config::SharedSettings;
 use klamm_coordinator::GroupCoordinator;
 use klamm_net::{Hangup, MemoryBudget, Reply, Service};
-use klamm_protocol::{ApiKey, DecodeError, PEER_API_KEY, RequestHead};
+use klamm_protocol::{
+    ApiKey, DecodeError, PEER_API_KEY, RequestHead, decode_peer_request, encode_peer_response,
+};
 use klamm_quorum::{PeerLink, Quorum};
-use klamm_replication::Replicas;
+use klamm_replication::{PeerQuestions, Replicas};
 use klamm_security::{Caller, Operation, Principal, Resource, Right};
 use klamm_types::ListenerName;
 
@@ -115,11 +117,16 @@ impl Service for ListenerService {
     async fn handle(&self, session: &mut Session, frame: Bytes) -> Result<Reply, Hangup> {
         let head = RequestHead::parse(&frame).map_err(Hangup::because)?;
         let RequestHead { api_key, version, .. } = head;
-        if let (PEER_API_KEY, Some(link)) = (api_key, &mut session.quorum_link)
+        if api_key == PEER_API_KEY
             && session.caller.holds(Right::On(Resource::Cluster, Operation::ClusterAction))
         {
-            let response = self.api.quorum.serve(link, version, frame).await;
-            return response.map(|bytes| Reply::Now(bytes.into())).map_err(Hangup::because);
+            let response = match &mut session.quorum_link {
+                Some(link) => {
+                    self.api.quorum.serve(link, version, frame).await.map_err(Hangup::because)
+                }
+                None => self.answer_replica(head, &frame).await,
+            };
+            return response.map(|bytes| Reply::Now(bytes.into()));
         }
         match table::find(api_key, self.audience) {
             Some(entry) if entry.serves(version) && session.caller.holds(entry.right) => {
@@ -128,5 +135,14 @@ impl Service for ListenerService {
             Some(entry) if api_key == ApiKey::ApiVersions as i16 => versions::refuse(entry, head),
             _ => Err(Hangup::because(DecodeError::Unsupported { api_key, version })),
         }
+    }
+}
+
+impl ListenerService {
+    async fn answer_replica(&self, head: RequestHead, frame: &[u8]) -> Result<Bytes, Hangup> {
+        let questions = decode_peer_request(frame, head.version).map_err(Hangup::because)?;
+        let findings = self.api.replicas.answer(questions).await;
+        encode_peer_response::<PeerQuestions>(head.correlation_id, &findings)
+            .map_err(Hangup::because)
     }
 }

@@ -25,7 +25,7 @@ mod watcher;
 pub use error::{AppendError, ReadError};
 pub use moving::{DirectoryReport, MoveError, ReplicaReport};
 pub use partition::{Fetched, Partition};
-pub use peers::PeerQuestion;
+pub use peers::{PeerFindings, PeerQuestions};
 pub use replica::{
     Acks, Appended, Bounds, FetchPosition, Now, OffsetQuery, Reader, Replica, Served,
 };

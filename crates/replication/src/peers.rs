@@ -1,80 +1,66 @@
-//! Questions that one replica asks of another. They travel in a tagged field of ListOffsets.
+//! Questions that one replica asks of another, in a message of Klamm's own on the brokers' listener.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
 use klamm_client::{ClientError, Connection};
-use klamm_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use klamm_protocol::messages::{BrokerId, ListOffsetsRequest};
-use klamm_storage::TimestampedOffset;
-use klamm_types::{LeaderEpoch, NodeId, Offset, PartitionId, PartitionIndex, Timestamp, TopicId};
+use klamm_protocol::PeerRequest;
+use klamm_types::{NodeId, Offset, PartitionId};
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::replica::Compacted;
-use crate::{Partition, ReadError, View};
+use crate::{Replicas, View};
 
-/// The replica id of one who may read any replica, and vouches for nothing by it.
-pub(crate) const INSPECTOR: BrokerId = BrokerId(-2);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-const LIST_OFFSETS_VERSION: i16 = 7;
-/// Far from the tags that Kafka gives out, which count from zero.
-const QUESTION_TAG: i32 = 10_000;
 const QUESTIONS_PER_REQUEST: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Subject {
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Question {
     /// How far have you compacted? I wait for you to reach this offset.
-    Compaction = 0,
+    Compaction(Offset),
     /// Is your log sound at this offset? What you sent does not look it.
-    Soundness = 1,
+    Soundness(Offset),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PeerQuestion {
-    pub partition: PartitionId,
-    pub(crate) subject: Subject,
-    pub(crate) offset: Offset,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Finding {
+    Compacted(Compacted),
+    Sound,
+    /// The replica is not there, not online, or not sound.
+    Nothing,
 }
 
-impl PeerQuestion {
-    /// `None` for an ordinary lookup.
-    pub fn find_in(asked: &ListOffsetsPartition) -> Option<Self> {
-        let (&subject, rest) = asked.unknown_tagged_fields.get(&QUESTION_TAG)?.split_first()?;
-        let (topic, offset) = rest.split_first_chunk()?;
-        let index = PartitionIndex(asked.partition_index);
-        Some(Self {
-            partition: PartitionId { topic: TopicId(*topic), index },
-            subject: *[Subject::Compaction, Subject::Soundness].get(usize::from(subject))?,
-            offset: Offset::from_wire(i64::from_be_bytes(offset.try_into().ok()?))?,
-        })
-    }
+#[derive(Serialize, Deserialize)]
+pub struct PeerQuestions(Vec<(PartitionId, Question)>);
 
-    fn encode(&self) -> ListOffsetsPartition {
-        let mut field = vec![self.subject as u8];
-        field.put_slice(&self.partition.topic.0);
-        field.put_i64(self.offset.0);
-        // A broker that does not know the question refuses this timestamp.
-        let asked = ListOffsetsPartition::default().with_timestamp(i64::MIN);
-        let asked = asked.with_partition_index(self.partition.index.0);
-        asked.with_unknown_tagged_field(QUESTION_TAG, Bytes::from(field))
-    }
+/// In the order of the questions.
+#[derive(Serialize, Deserialize)]
+pub struct PeerFindings(Vec<Finding>);
+
+impl PeerRequest for PeerQuestions {
+    const VERSION: i16 = 1;
+    type Response = PeerFindings;
 }
 
-impl Partition {
-    pub async fn answer(
-        self: &Arc<Self>,
-        question: PeerQuestion,
-    ) -> Result<TimestampedOffset, ReadError> {
-        let (offset, leader_epoch) = match question.subject {
-            Subject::Compaction => {
-                self.guarded.lock().replica()?.report_compaction(question.offset)
-            }
-            Subject::Soundness => (self.verify(question.offset).await?, None),
-        };
-        Ok(TimestampedOffset { offset, timestamp: Timestamp::NONE, leader_epoch })
+impl Replicas {
+    pub async fn answer(&self, PeerQuestions(questions): PeerQuestions) -> PeerFindings {
+        let (view, mut findings) = (self.view(), Vec::new());
+        for (id, question) in questions.into_iter().take(QUESTIONS_PER_REQUEST) {
+            let finding = match (view.hosted(id), question) {
+                (None, _) => None,
+                (Some(partition), Question::Compaction(wanted)) => {
+                    let mut guarded = partition.guarded.lock();
+                    guarded.replica().ok().map(|r| Finding::Compacted(r.report_compaction(wanted)))
+                }
+                (Some(partition), Question::Soundness(offset)) => {
+                    partition.is_sound_at(offset).await.then_some(Finding::Sound)
+                }
+            };
+            findings.push(finding.unwrap_or(Finding::Nothing));
+        }
+        PeerFindings(findings)
     }
 }
 
@@ -84,37 +70,28 @@ pub(crate) async fn connect(view: &View, broker: NodeId) -> Result<Connection, C
     Connection::open(address.ok_or_else(missing)?, CONNECT_TIMEOUT).await
 }
 
-/// The answers, in the order of the questions. `None` where there is no good one.
+/// One finding for each question, whether or not the broker answers.
 pub(crate) async fn ask(
     view: &View,
     broker: NodeId,
-    questions: &[PeerQuestion],
-) -> Vec<Option<Compacted>> {
-    let mut answers = Vec::new();
+    questions: &[(PartitionId, Question)],
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
     let exchange = async {
         let mut connection = connect(view, broker).await?;
         for questions in questions.chunks(QUESTIONS_PER_REQUEST) {
-            let of_topic = |question: &PeerQuestion| {
-                let name = question.partition.topic.to_string();
-                let topic = ListOffsetsTopic::default().with_partitions(vec![question.encode()]);
-                topic.with_name(klamm_protocol::StrBytes::from_string(name).into())
-            };
-            let request = ListOffsetsRequest::default().with_replica_id(INSPECTOR);
-            let request = request.with_topics(questions.iter().map(of_topic).collect());
-            let response = connection.send(LIST_OFFSETS_VERSION, &request).await?;
-            answers.extend(response.topics.iter().flat_map(|topic| &topic.partitions).map(
-                |found| {
-                    let offset =
-                        Offset::from_wire(found.offset).filter(|_| found.error_code == 0)?;
-                    Some((offset, LeaderEpoch::from_wire(found.leader_epoch)))
-                },
-            ));
+            let mut found = connection.send_private(&PeerQuestions(questions.into())).await?.0;
+            found.resize(questions.len(), Finding::Nothing);
+            findings.extend(found);
         }
         Ok::<_, ClientError>(())
     };
-    if let Ok(Err(error)) = timeout(ANSWER_TIMEOUT, exchange).await {
+    // A fenced broker may well be frozen, and make everybody wait.
+    if !view.image().is_fenced(broker)
+        && let Ok(Err(error)) = timeout(ANSWER_TIMEOUT, exchange).await
+    {
         tracing::debug!("cannot ask broker {broker} about its replicas: {error}");
     }
-    answers.resize(questions.len(), None);
-    answers
+    findings.resize(questions.len(), Finding::Nothing);
+    findings
 }

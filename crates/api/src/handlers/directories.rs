@@ -78,6 +78,7 @@ pub(crate) async fn alter(
                     call.api.replicas.move_replica(id, Path::new(directory.path.as_str()));
                 let started = started.map_err(|error| match error {
                     MoveError::UnknownDirectory => ErrorCode::LogDirNotFound,
+                    MoveError::NotHosted if id.is_none() => ErrorCode::UnknownTopicOrPartition,
                     MoveError::NotHosted => ErrorCode::ReplicaNotAvailable,
                     MoveError::Offline => ErrorCode::KafkaStorageError,
                 });
@@ -93,5 +94,6 @@ pub(crate) async fn alter(
 }
 
 fn partition_id(image: &Image, topic: &str, index: i32) -> Option<PartitionId> {
-    Some(image.topic_named(topic)?.partition_id(PartitionIndex(index)))
+    let id = image.topic_named(topic)?.partition_id(PartitionIndex(index));
+    image.partition(id).map(|_| id)
 }

@@ -16,7 +16,7 @@ use klamm_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 };
-use klamm_replication::{OffsetQuery, Partition, PeerQuestion, ReadError, Reader, View};
+use klamm_replication::{OffsetQuery, Partition, ReadError, Reader, View};
 use klamm_storage::TimestampedOffset;
 use klamm_types::{LeaderEpoch, Timestamp};
 
@@ -77,10 +77,6 @@ async fn find_offset(
     reader: Reader<'_>,
     version: i16,
 ) -> Result<Option<TimestampedOffset>, ErrorCode> {
-    if let Some(question) = PeerQuestion::find_in(asked).filter(|_| reader == Reader::Inspector) {
-        let partition = view.hosted(question.partition).ok_or(ErrorCode::NotLeaderOrFollower)?;
-        return partition.answer(question).await.map(Some).map_err(codes::of_read);
-    }
     // With no tiered storage, the earliest local offset is the earliest, and none is tiered.
     let (query, is_tiered) = match (asked.timestamp, version) {
         (timestamp @ 0.., _) => (OffsetQuery::Time(Timestamp(timestamp)), false),

@@ -9,7 +9,7 @@ use klamm_protocol::messages::fetch_response::PartitionData;
 use klamm_storage::{Access, Copied, EpochEnd};
 use klamm_types::{LeaderEpoch, NodeId, Offset, Timestamp};
 
-use crate::peers::{self, PeerQuestion, Subject};
+use crate::peers::{self, Finding, Question};
 use crate::{FetchPosition, Partition, Replica, View};
 
 /// For what the next metadata is likely to settle.
@@ -121,9 +121,8 @@ impl Answer<'_> {
 
     /// Asking makes the leader look, and step back if it finds damage.
     async fn is_leader_sound(&self) -> bool {
-        let (partition, offset) = (self.partition.id(), self.asked.offset);
-        let question = PeerQuestion { partition, subject: Subject::Soundness, offset };
-        peers::ask(self.view, self.leader, &[question]).await.iter().all(Option::is_some)
+        let question = (self.partition.id(), Question::Soundness(self.asked.offset));
+        peers::ask(self.view, self.leader, &[question]).await == [Finding::Sound]
     }
 
     fn complain(&self, cause: &dyn Display) -> Duration {

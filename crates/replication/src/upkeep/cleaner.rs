@@ -12,7 +12,7 @@ use klamm_storage::{Claim, CompactionRules, StorageError};
 use klamm_types::{NodeId, Offset, PartitionId, Timestamp};
 
 use super::Throttle;
-use crate::peers::{self, PeerQuestion, Subject};
+use crate::peers::{self, Finding, Question};
 use crate::{Partition, Replica, Replicas, View};
 
 impl Replicas {
@@ -65,7 +65,7 @@ async fn tombstones_needed_from(
     view: &View,
     partitions: &[&Arc<Partition>],
 ) -> HashMap<PartitionId, Offset> {
-    let (mut needed_from, now) = (HashMap::new(), Timestamp::now());
+    let (mut wanted, now) = (HashMap::new(), Timestamp::now());
     let mut questions = BTreeMap::<NodeId, Vec<_>>::new();
     for partition in partitions {
         let mut guarded = partition.guarded.lock();
@@ -74,25 +74,23 @@ async fn tombstones_needed_from(
             guarded.tombstone_holders.clear();
             continue;
         };
-        needed_from.insert(partition.id, offset);
-        let question =
-            PeerQuestion { partition: partition.id, subject: Subject::Compaction, offset };
+        wanted.insert(partition.id, offset);
         for &peer in guarded.state.replicas().iter().filter(|&&id| id != partition.home.node) {
-            questions.entry(peer).or_default().push(question);
+            questions.entry(peer).or_default().push((partition.id, Question::Compaction(offset)));
         }
     }
 
     let asked = questions.iter().map(|(&peer, questions)| peers::ask(view, peer, questions));
-    let mut holders = HashMap::<_, Vec<_>>::new();
-    for ((&peer, questions), answers) in questions.iter().zip(join_all(asked).await) {
-        for (question, answer) in questions.iter().zip(answers) {
-            let id = question.partition;
+    let (mut needed_from, mut holders) = (wanted.clone(), HashMap::<_, Vec<_>>::new());
+    for ((&peer, questions), findings) in questions.iter().zip(join_all(asked).await) {
+        for (&(id, _), finding) in questions.iter().zip(findings) {
             let believed = || {
-                Some(view.hosted(id)?.guarded.lock().replica().ok()?.believe_compaction(answer?))
+                let Finding::Compacted(compacted) = finding else { return None };
+                Some(view.hosted(id)?.guarded.lock().replica().ok()?.believe_compaction(compacted))
             };
             let reached = believed().unwrap_or_default();
             needed_from.entry(id).and_modify(|offset| *offset = reached.min(*offset));
-            holders.entry(id).or_default().extend((reached < question.offset).then_some(peer));
+            holders.entry(id).or_default().extend((reached < wanted[&id]).then_some(peer));
         }
     }
     for (id, holders) in holders {

@@ -6,17 +6,19 @@ use std::time::Duration;
 use bytes::Bytes;
 use klamm_client::{ClientError, Connection};
 use klamm_protocol::ErrorCode;
-use klamm_protocol::messages::FetchRequest;
 use klamm_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ReplicaState};
+use klamm_protocol::messages::{BrokerId, FetchRequest};
 use klamm_storage::{Claim, Copied, StorageError};
 use klamm_types::{LeaderEpoch, Offset, PartitionId, Timestamp};
 use tokio::time::{sleep, timeout};
 
 use super::Throttle;
 use crate::following::FETCH_VERSION;
-use crate::peers::{self, ANSWER_TIMEOUT, INSPECTOR};
+use crate::peers::{self, ANSWER_TIMEOUT};
 use crate::{Partition, Replicas, View};
 
+/// The replica id of one who may read any replica, and vouches for nothing by it.
+const INSPECTOR: BrokerId = BrokerId(-2);
 const FETCH_BYTES: i32 = 1 << 20;
 /// After a failure. Each attempt may copy a segment.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);

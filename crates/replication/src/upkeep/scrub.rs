@@ -10,7 +10,7 @@ use klamm_storage::{Claim, Damage, Inspection, StorageError};
 use klamm_types::{Offset, Timestamp};
 
 use super::Throttle;
-use crate::{Partition, ReadError, Replicas, reporting};
+use crate::{Partition, Replicas, reporting};
 
 /// The first round does not wait for the whole interval, or restarts could put it off for ever.
 const FIRST_PAUSE_MAX: Duration = Duration::from_secs(600);
@@ -61,13 +61,13 @@ impl Partition {
     }
 
     /// Checks the batches from `offset` on, as far as a follower is sent at once.
-    pub(crate) async fn verify(self: &Arc<Self>, offset: Offset) -> Result<Offset, ReadError> {
-        let bytes = self.replay(offset, VERIFIED_BYTES).await?;
-        if batches(&bytes).any(|batch| batch.is_err()) {
+    pub(crate) async fn is_sound_at(self: &Arc<Self>, offset: Offset) -> bool {
+        let Ok(bytes) = self.replay(offset, VERIFIED_BYTES).await else { return false };
+        let is_sound = batches(&bytes).all(|batch| batch.is_ok());
+        if !is_sound {
             self.inspect_now(offset);
-            return Err(ReadError::Damaged);
         }
-        Ok(offset)
+        is_sound
     }
 
     fn inspect_now(self: &Arc<Self>, offset: Offset) {

@@ -127,10 +127,12 @@ fn settle_names(names: &mut Cached<BTreeMap<String, usize>>, random: &mut Rng) {
     });
     let mut survivors: BTreeMap<_, _> = survivors.collect();
     // A rename may leave either name or both, but never neither.
-    let has =
-        |names: &BTreeMap<_, _>, inode: usize| names.values().any(|known: &usize| *known == inode);
+    let is_half_renamed = |names: &BTreeMap<String, usize>, name: &String, inode: &usize| {
+        let is_gone = |(old, known)| known == inode && names.get::<String>(old) != Some(inode);
+        names.get(name) != Some(inode) && durable.iter().any(is_gone)
+    };
     while let Some((name, inode)) =
-        live.iter().find(|(_, inode)| has(durable, **inode) && !has(&survivors, **inode))
+        live.iter().find(|(name, inode)| is_half_renamed(&survivors, name, inode))
     {
         survivors.insert(name.clone(), *inode);
     }

@@ -99,6 +99,11 @@ impl Writer<'_> {
             Outcome::Records(range) => return self.records(slot, &partition, range).await,
             Outcome::Diverged(end) => partition.diverging_epoch = Some((end.epoch, end.end)),
             Outcome::Redirect(nearer) => partition.preferred_read_replica = Some(*nearer),
+            // Only a follower's comes with bounds, since it begins anew where this log does.
+            Outcome::Failed(code) if finding.bounds.is_some() => {
+                partition.error_code = code.code();
+                self.error_codes.push(code.code());
+            }
             Outcome::Failed(code) => return self.failure(slot, *code),
         }
         self.encoder.partition(&partition, FetchedRecords::EMPTY);

@@ -131,7 +131,6 @@ impl Surveyor<'_> {
             Err(ReadError::UnknownEpoch) if matches!(self.reader, Reader::Follower { .. }) => {
                 (None, Outcome::CaughtUp)
             }
-            // A follower begins anew where this log does.
             Err(ReadError::OutOfRange) if matches!(self.reader, Reader::Follower { .. }) => {
                 (fetched.bounds, Outcome::Failed(ErrorCode::OffsetOutOfRange))
             }
