@@ -78,6 +78,10 @@ pub(crate) async fn ask(
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     let exchange = async {
+        // It may well be frozen, and make everybody wait.
+        if view.image().is_fenced(broker) {
+            return Ok(());
+        }
         let mut connection = connect(view, broker).await?;
         for questions in questions.chunks(QUESTIONS_PER_REQUEST) {
             let mut found = connection.send_private(&PeerQuestions(questions.into())).await?.0;
@@ -86,10 +90,7 @@ pub(crate) async fn ask(
         }
         Ok::<_, ClientError>(())
     };
-    // A fenced broker may well be frozen, and make everybody wait.
-    if !view.image().is_fenced(broker)
-        && let Ok(Err(error)) = timeout(ANSWER_TIMEOUT, exchange).await
-    {
+    if let Ok(Err(error)) = timeout(ANSWER_TIMEOUT, exchange).await {
         tracing::debug!("cannot ask broker {broker} about its replicas: {error}");
     }
     findings.resize(questions.len(), Finding::Nothing);
