@@ -101,7 +101,7 @@ impl Writer<'_> {
             Outcome::Redirect(nearer) => partition.preferred_read_replica = Some(*nearer),
             // Only a follower's comes with bounds, since it begins anew where this log does.
             Outcome::Failed(code) if finding.bounds.is_some() => {
-                partition.error_code = code.code();
+                partition.error = code.code();
                 self.error_codes.push(code.code());
             }
             Outcome::Failed(code) => return self.failure(slot, *code),
