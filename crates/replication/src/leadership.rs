@@ -11,6 +11,7 @@ use klamm_types::{BrokerEpoch, NodeId, Offset};
 /// The leader's own log.
 #[derive(Clone, Copy)]
 pub(crate) struct Local {
+    pub start: Offset,
     pub end: Offset,
     pub high_watermark: Offset,
 }
@@ -160,7 +161,9 @@ impl Leadership {
             let candidate = follower.active_as(image).filter(|_| may_join);
             follower.is_joining &= candidate.is_some();
             let needed = local.high_watermark.max(self.epoch_start).min(local.end);
-            add.extend(candidate.filter(|_| follower.end() >= Some(needed)));
+            // Elected too soon, it would bring deleted records back.
+            let has_deleted = follower.start >= local.start;
+            add.extend(candidate.filter(|_| follower.end() >= Some(needed) && has_deleted));
         }
         if !add.is_empty() || !remove.is_empty() {
             self.proposal.get_or_insert_with(|| proposal(state, add, remove));

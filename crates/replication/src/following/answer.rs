@@ -57,7 +57,7 @@ impl Answer<'_> {
         let epoch = asked.leader_epoch.ok_or(SHORT_PAUSE)?;
         let copied = self.copy(epoch, data).await;
         // Also after a failure: on a full disk, this is what makes room.
-        if let Some(start) = leaders_start.filter(|&start| Some(start) > asked.start) {
+        if let Some(start) = leaders_start.filter(|&start| start > Offset(0)) {
             _ = self
                 .partition
                 .update(|guarded| guarded.replica().map(|r| r.follow_start(epoch, start)));

@@ -149,7 +149,8 @@ impl Replica {
     /// due when a broker's state changes, and now and then.
     pub fn review_isr(&mut self, image: &Image, lag_max: Duration, now: Instant) {
         if let Some(leadership) = &mut self.leadership {
-            let local = Local { end: self.log.end(), high_watermark: self.high_watermark };
+            let (start, end) = (self.log.start(), self.log.end());
+            let local = Local { start, end, high_watermark: self.high_watermark };
             leadership.review(&self.state, local, image, lag_max, now);
             self.advance_high_watermark();
         }
