@@ -33,8 +33,11 @@ outcomes! {
     AlterConfigsResponse: |r| each!(r.responses);
     AlterReplicaLogDirsResponse: |r| each!(r.results, partitions);
     ApiVersionsResponse: |r| once(r.error_code);
+    ConsumerGroupDescribeResponse: |r| each!(r.groups);
+    ConsumerGroupHeartbeatResponse: |r| once(r.error_code);
     CreatePartitionsResponse: |r| each!(r.results);
     CreateTopicsResponse: |r| each!(r.topics);
+    DeleteGroupsResponse: |r| each!(r.results);
     DeleteRecordsResponse: |r| each!(r.topics, partitions);
     DeleteTopicsResponse: |r| each!(r.responses);
     DescribeClusterResponse: |r| once(r.error_code);
@@ -57,6 +60,7 @@ outcomes! {
     ListPartitionReassignmentsResponse: |r| once(r.error_code);
     MetadataResponse: |r| each!(r.topics);
     OffsetCommitResponse: |r| each!(r.topics, partitions);
+    OffsetDeleteResponse: |r| once(r.error_code).chain(each!(r.topics, partitions));
     OffsetFetchResponse: |r| once(r.error_code).chain(each!(r.groups));
     OffsetForLeaderEpochResponse: |r| each!(r.topics, partitions);
     ProduceResponse: |r| each!(r.responses, partition_responses);

@@ -77,6 +77,10 @@ table! {
     CreateTopicsRequest, BROKER, On(Topic, Create) => topics::create;
     DeleteTopicsRequest, BROKER, On(Topic, Delete) => topics::delete;
     DeleteRecordsRequest, BROKER, On(Topic, Delete) => deletion::delete_records;
+    DeleteGroupsRequest, BROKER, On(Group, Delete) => groups::delete;
+    OffsetDeleteRequest, BROKER, On(Group, Delete) => offsets::delete;
+    ConsumerGroupHeartbeatRequest, BROKER, On(Group, Read) => consumers::heartbeat;
+    ConsumerGroupDescribeRequest, BROKER, On(Group, Describe) => consumers::describe;
     InitProducerIdRequest, BROKER, On(Cluster, IdempotentWrite) => producer_ids::init;
     OffsetForLeaderEpochRequest, BROKER, On(Topic, Describe) => positions::end_of_epoch;
     DescribeConfigsRequest, BROKER, On(Topic, DescribeConfigs) => configs::describe;

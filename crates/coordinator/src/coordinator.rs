@@ -8,8 +8,9 @@ use klamm_replication::Replicas;
 use klamm_types::{PartitionIndex, TopicName};
 
 use crate::group::{
-    Commit, Description, FetchedOffset, GroupId, Identity, Join, JoinOutcome, Listing, Shard,
-    SyncRequest, Synced, TopicPartitions, partition_for,
+    Beat, Commit, ConsumerDescription, Description, FetchedOffset, GroupId, Heartbeat, Identity,
+    Join, JoinOutcome, Listing, MemberId, Refusal, Shard, SyncRequest, Synced, TopicPartitions,
+    partition_for,
 };
 use crate::runtime::{Machine, Pending, Runtime, Step, Ticket};
 
@@ -40,11 +41,7 @@ impl GroupCoordinator {
     }
 
     pub async fn join(&self, group: GroupId, join: Join) -> Pending<JoinOutcome> {
-        let settings = self.settings.current();
-        self.submit(group, move |shard, group, ticket, step| {
-            shard.join(group, join, &settings.groups, ticket, step);
-        })
-        .await
+        self.submit(group, |shard, group, ticket, step| shard.join(group, join, ticket, step)).await
     }
 
     pub async fn sync(&self, group: GroupId, sync: SyncRequest) -> Pending<Synced> {
@@ -76,23 +73,61 @@ impl GroupCoordinator {
         group: GroupId,
         commit: Commit,
     ) -> Pending<Vec<Result<(), ErrorCode>>> {
-        let settings = self.settings.current();
-        self.ask(group, move |shard, group, step| {
-            Ok(shard.commit(group, commit, &settings.groups, step))
+        self.ask(group, |shard, group, step| Ok(shard.commit(group, commit, step))).await
+    }
+
+    /// `None` asks for every offset of the group. A `member` comes with its epoch.
+    pub async fn fetch(
+        &self,
+        group: GroupId,
+        member: Option<(MemberId, i32)>,
+        wanted: Option<Vec<TopicPartitions<PartitionIndex>>>,
+    ) -> Pending<Vec<TopicPartitions<FetchedOffset>>> {
+        self.ask(group, |shard, group, step| {
+            member.map_or(Ok(()), |(member, epoch)| shard.admit_fetch(group, &member, epoch))?;
+            Ok(shard.fetch(group, wanted, &*step.topics))
         })
         .await
     }
 
-    /// `None` asks for every offset of the group.
-    pub async fn fetch(
+    /// Answers with an outcome for each partition, in order.
+    pub async fn delete_offsets(
         &self,
         group: GroupId,
-        wanted: Option<Vec<TopicPartitions<PartitionIndex>>>,
-    ) -> Pending<Vec<TopicPartitions<FetchedOffset>>> {
-        self.ask(group, |shard, group, step| Ok(shard.fetch(group, wanted, &*step.topics))).await
+        doomed: Vec<TopicPartitions<PartitionIndex>>,
+    ) -> Pending<Vec<Result<(), ErrorCode>>> {
+        self.ask(group, move |shard, group, step| shard.delete_offsets(group, &doomed, step)).await
     }
 
-    /// Answers `None` for a group that does not exist.
+    /// A group with many offsets takes several writes.
+    pub async fn delete(&self, group: GroupId) -> Result<(), ErrorCode> {
+        while !self.ask(group.clone(), Shard::delete).await.await? {}
+        Ok(())
+    }
+
+    pub async fn consumer_heartbeat(
+        &self,
+        group: GroupId,
+        heartbeat: Heartbeat,
+    ) -> Result<Pending<Result<Beat, Refusal>>, Refusal> {
+        let settings = self.settings.current();
+        if !settings.groups.consumer.enabled {
+            let message = "group.coordinator.rebalance.protocols leaves the consumer protocol out.";
+            return Err(Refusal::new(ErrorCode::UnsupportedVersion, message));
+        }
+        heartbeat.check(&settings.groups)?;
+        Ok(self
+            .ask(group, |shard, group, step| Ok(shard.consumer_heartbeat(group, heartbeat, step)))
+            .await)
+    }
+
+    /// Answers `None` unless the group is of the new protocol.
+    pub async fn describe_consumers(&self, group: GroupId) -> Pending<Option<ConsumerDescription>> {
+        self.ask(group, |shard, group, step| Ok(shard.describe_consumers(group, &*step.topics)))
+            .await
+    }
+
+    /// Answers `None` unless the group is a classic one.
     pub async fn describe(&self, group: GroupId) -> Pending<Option<Description>> {
         self.ask(group, |shard, group, _| Ok(shard.describe(group))).await
     }

@@ -1,7 +1,12 @@
 //! The groups of one partition of `__consumer_offsets`.
 
 mod classic;
+mod consumer;
+mod deletion;
 mod describe;
+mod embedded;
+mod membership;
+mod migration;
 mod offsets;
 mod record;
 mod shard;
@@ -10,10 +15,14 @@ mod sweep;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use klamm_protocol::ErrorCode;
 use klamm_types::PartitionIndex;
 
 pub use classic::{Join, JoinOutcome, Joined, JoinedMember, Protocol, SyncRequest, Synced};
-pub use describe::{Description, GroupState, Listing, MemberDescription};
+pub use consumer::{
+    Beat, ConsumerDescription, ConsumerMemberDescription, Heartbeat, NamedPartitions, by_topic,
+};
+pub use describe::{Description, GroupKind, GroupState, Listing, MemberDescription};
 pub use offsets::{Commit, FetchedOffset, Position, TopicPartitions};
 pub use shard::Shard;
 
@@ -35,20 +44,46 @@ pub struct Identity {
     pub instance_id: Option<Text>,
 }
 
+/// An error, for the replies that have room for words.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub code: ErrorCode,
+    pub message: Option<String>,
+}
+
+impl Refusal {
+    pub fn new(code: ErrorCode, message: impl ToString) -> Self {
+        Self { code, message: Some(message.to_string()) }
+    }
+}
+
+impl From<ErrorCode> for Refusal {
+    fn from(code: ErrorCode) -> Self {
+        Self { code, message: None }
+    }
+}
+
+/// Invariant between steps: `classic` is vacant if `consumer` exists.
 #[derive(Debug)]
 struct Group {
     classic: classic::ClassicGroup,
+    consumer: consumer::ConsumerGroup,
     offsets: BTreeMap<offsets::Partition, offsets::Committed>,
 }
 
 impl Group {
     fn new(id: GroupId) -> Self {
-        Self { classic: classic::ClassicGroup::new(id), offsets: BTreeMap::new() }
+        let classic = classic::ClassicGroup::new(id.clone());
+        Self { classic, consumer: consumer::ConsumerGroup::new(id), offsets: BTreeMap::new() }
+    }
+
+    fn member_count(&self) -> usize {
+        self.classic.member_count() + self.consumer.members().len()
     }
 
     /// Whether the group is no different from one that does not exist.
     fn is_vacant(&self) -> bool {
-        self.offsets.is_empty() && self.classic.is_vacant()
+        self.offsets.is_empty() && self.classic.is_vacant() && self.consumer.is_vacant()
     }
 }
 

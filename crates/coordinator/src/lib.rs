@@ -12,8 +12,9 @@ mod wire;
 
 pub use coordinator::GroupCoordinator;
 pub use group::{
-    Blob, Commit, Description, FetchedOffset, GroupId, GroupState, Identity, Join, JoinOutcome,
-    Joined, JoinedMember, Listing, MemberDescription, MemberId, Position, Protocol, SyncRequest,
-    Synced, Text, TopicPartitions, partition_for,
+    Beat, Blob, Commit, ConsumerDescription, ConsumerMemberDescription, Description, FetchedOffset,
+    GroupId, GroupKind, GroupState, Heartbeat, Identity, Join, JoinOutcome, Joined, JoinedMember,
+    Listing, MemberDescription, MemberId, NamedPartitions, Position, Protocol, Refusal,
+    SyncRequest, Synced, Text, TopicPartitions, by_topic, partition_for,
 };
 pub use runtime::Pending;

@@ -53,6 +53,8 @@ pub trait Record: Sized + Send + Sync + 'static {
 /// A snapshot of the cluster's topics.
 pub trait Topics: Send + Sync {
     fn named(&self, name: &str) -> Option<KnownTopic<'_>>;
+    fn with_id(&self, id: TopicId) -> Option<KnownTopic<'_>>;
+    fn all(&self) -> Box<dyn Iterator<Item = KnownTopic<'_>> + '_>;
 }
 
 #[derive(Clone, Copy, Debug)]

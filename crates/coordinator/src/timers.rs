@@ -26,6 +26,12 @@ impl<K: Ord + Clone> Timers<K> {
         self.by_time.insert((deadline, key));
     }
 
+    pub fn set_if_unset(&mut self, key: K, deadline: Instant) {
+        if !self.by_key.contains_key(&key) {
+            self.set(key, deadline);
+        }
+    }
+
     pub fn cancel(&mut self, key: &K) {
         if let Some((key, deadline)) = self.by_key.remove_entry(key) {
             self.by_time.remove(&(deadline, key));

@@ -54,6 +54,14 @@ impl<'a> Reader<'a> {
         self.array().map(i64::from_be_bytes)
     }
 
+    pub fn i8(&mut self) -> Result<i8> {
+        self.array().map(i8::from_be_bytes)
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.rest.is_empty()
+    }
+
     fn varint(&mut self) -> Result<usize> {
         let mut value = 0u64;
         for shift in [0, 7, 14, 21, 28] {
@@ -89,6 +97,16 @@ impl<'a> Reader<'a> {
             usize::try_from(self.i32()?).ok()
         };
         length.ok_or(RecordError::Invalid("length"))
+    }
+
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        (0..self.length()?).map(|_| item(self)).collect()
+    }
+
+    /// Empty for null. Only in versions that are not flexible.
+    pub fn nullable_bytes(&mut self) -> Result<&'a [u8]> {
+        let length = self.i32()?;
+        self.take(length.try_into().unwrap_or(0))
     }
 
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
@@ -136,6 +154,27 @@ pub trait Writer: BufMut {
     fn put_flexible_text(&mut self, text: &str) {
         self.put_varint(text.len() + 1);
         self.put_slice(text.as_bytes());
+    }
+
+    fn put_flexible_nullable_text(&mut self, text: Option<&str>) {
+        match text {
+            Some(text) => self.put_flexible_text(text),
+            None => self.put_varint(0),
+        }
+    }
+
+    fn put_flexible_length(&mut self, length: usize) {
+        self.put_varint(length + 1);
+    }
+
+    /// Ends a flexible structure, with `field` under tag 0.
+    fn put_tagged_fields(&mut self, field: Option<&[u8]>) {
+        self.put_varint(field.iter().len());
+        if let Some(field) = field {
+            self.put_varint(0);
+            self.put_varint(field.len());
+            self.put_slice(field);
+        }
     }
 
     fn put_length(&mut self, length: usize) {

@@ -1,18 +1,20 @@
-//! Membership of classic groups, and looking at groups.
+//! Membership of classic groups, and looking at and deleting groups.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 use klamm_coordinator::{Description, Join, JoinOutcome, Joined, Listing, Protocol, SyncRequest};
+use klamm_protocol::messages::delete_groups_response::DeletableGroupResult;
 use klamm_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use klamm_protocol::messages::join_group_response::JoinGroupResponseMember;
 use klamm_protocol::messages::leave_group_response::MemberResponse;
 use klamm_protocol::messages::list_groups_response::ListedGroup;
 use klamm_protocol::messages::{
-    DescribeGroupsRequest, DescribeGroupsResponse, GroupId, HeartbeatRequest, HeartbeatResponse,
-    JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, ListGroupsRequest,
-    ListGroupsResponse, SyncGroupRequest, SyncGroupResponse,
+    DeleteGroupsRequest, DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse,
+    GroupId, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse,
+    LeaveGroupRequest, LeaveGroupResponse, ListGroupsRequest, ListGroupsResponse, SyncGroupRequest,
+    SyncGroupResponse,
 };
 use klamm_protocol::{ErrorCode, StrBytes};
 use klamm_security::Resource;
@@ -26,7 +28,6 @@ const JOIN_WITH_NULL_PROTOCOL: i16 = 7;
 const JOIN_WITH_SKIP_ASSIGNMENT: i16 = 9;
 const LEAVE_WITH_BATCHES: i16 = 3;
 const DESCRIBE_WITH_NOT_FOUND: i16 = 6;
-const GROUP_TYPE: &str = "classic";
 
 pub(crate) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> Answer<JoinGroupResponse> {
     let version = call.version;
@@ -211,13 +212,23 @@ pub(crate) async fn list(call: &Call<'_>, request: ListGroupsRequest) -> ListGro
         filter.is_empty() || filter.contains(&word.to_ascii_lowercase())
     };
     let is_wanted =
-        |group: &Listing| passes(&states, group.state.name()) && passes(&types, GROUP_TYPE);
+        |group: &Listing| passes(&states, group.state.name()) && passes(&types, group.kind.name());
     let groups = groups.into_iter().filter(is_wanted).map(|group| {
         ListedGroup::default()
             .with_group_id(GroupId(text(&group.id)))
             .with_protocol_type(text(&group.protocol_type))
             .with_group_state(group.state.name().into())
-            .with_group_type(GROUP_TYPE.into())
+            .with_group_type(group.kind.name().into())
     });
     ListGroupsResponse::default().with_groups(groups.collect())
+}
+
+pub(crate) async fn delete(call: &Call<'_>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+    let (mut seen, mut results) = (BTreeSet::new(), Vec::new());
+    for id in request.groups_names.into_iter().filter(|id| seen.insert(id.clone())) {
+        let outcome = call.api.groups.delete(id.as_str().into()).await;
+        let result = DeletableGroupResult::default().with_group_id(id);
+        results.push(result.with_error_code(code_of(&outcome)));
+    }
+    DeleteGroupsResponse::default().with_results(results)
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster;
 pub(crate) mod configs;
+pub(crate) mod consumers;
 pub(crate) mod coordinators;
 pub(crate) mod deletion;
 pub(crate) mod directories;

@@ -1,4 +1,4 @@
-//! OffsetCommit and OffsetFetch.
+//! OffsetCommit, OffsetFetch and OffsetDelete.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,12 +9,16 @@ use klamm_protocol::messages::offset_commit_request::OffsetCommitRequestPartitio
 use klamm_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
+use klamm_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
 use klamm_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use klamm_protocol::messages::{
-    OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse,
+    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
+    OffsetFetchRequest, OffsetFetchResponse,
 };
 use klamm_types::{LeaderEpoch, Offset, PartitionIndex};
 
@@ -22,6 +26,7 @@ use super::{code_of, identity, text, topic_name};
 use crate::call::{Answer, Call};
 
 const COMMIT_WITH_GROUP_NOT_FOUND: i16 = 9;
+const COMMIT_WITH_MEMBER_EPOCHS: i16 = 9;
 const FETCH_WITH_GROUP_ERROR: i16 = 2;
 const FETCH_WITH_BATCHES: i16 = 8;
 
@@ -41,6 +46,7 @@ pub(crate) async fn commit(
     let commit = Commit {
         member: identity(&request.member_id, request.group_instance_id.as_ref()),
         generation: request.generation_id_or_member_epoch,
+        knows_member_epochs: call.version >= COMMIT_WITH_MEMBER_EPOCHS,
         retention: request.retention_time_ms.try_into().ok().map(Duration::from_millis),
         topics: topics
             .map(|t| (t.name.as_str().into(), t.partitions.iter().map(position).collect()))
@@ -89,7 +95,11 @@ pub(crate) async fn fetch(call: &Call<'_>, mut request: OffsetFetchRequest) -> O
         let topics = group
             .topics
             .map(|all| all.iter().map(|t| wanted(&t.name, &t.partition_indexes)).collect());
-        let outcome = call.api.groups.fetch(group.group_id.as_str().into(), topics).await.await;
+        let is_member = group.member_id.is_some() || group.member_epoch >= 0;
+        let member_id = group.member_id.as_deref().unwrap_or_default();
+        let member = is_member.then(|| (member_id.into(), group.member_epoch));
+        let outcome =
+            call.api.groups.fetch(group.group_id.as_str().into(), member, topics).await.await;
         let entry = OffsetFetchResponseGroup::default().with_error_code(code_of(&outcome));
         let topics = outcome.unwrap_or_default().into_iter().map(describe_topic).collect();
         groups.push(entry.with_group_id(group.group_id).with_topics(topics));
@@ -118,7 +128,7 @@ async fn fetch_one_group(call: &Call<'_>, request: OffsetFetchRequest) -> Offset
         .topics
         .map(|all| all.iter().map(|t| wanted(&t.name, &t.partition_indexes)).collect());
     let outcome =
-        call.api.groups.fetch(request.group_id.as_str().into(), asked.clone()).await.await;
+        call.api.groups.fetch(request.group_id.as_str().into(), None, asked.clone()).await.await;
     let error_code = code_of(&outcome);
     let offsets = match outcome {
         Ok(offsets) => offsets,
@@ -142,4 +152,26 @@ async fn fetch_one_group(call: &Call<'_>, request: OffsetFetchRequest) -> Offset
             .with_partitions(partitions.collect())
     });
     OffsetFetchResponse::default().with_error_code(error_code).with_topics(topics.collect())
+}
+
+pub(crate) async fn delete(call: &Call<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let doomed = request.topics.iter().map(|topic| {
+        let indexes = topic.partitions.iter().map(|asked| PartitionIndex(asked.partition_index));
+        (topic.name.as_str().into(), indexes.collect())
+    });
+    let deleted =
+        call.api.groups.delete_offsets(request.group_id.as_str().into(), doomed.collect());
+    let mut outcomes = match deleted.await.await {
+        Ok(outcomes) => outcomes.into_iter(),
+        Err(error) => return OffsetDeleteResponse::default().with_error_code(error.code()),
+    };
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
+            let partition = OffsetDeleteResponsePartition::default();
+            partition.with_partition_index(asked.partition_index).with_error_code(code_of(&outcome))
+        });
+        let partitions = partitions.collect();
+        OffsetDeleteResponseTopic::default().with_name(topic.name).with_partitions(partitions)
+    });
+    OffsetDeleteResponse::default().with_topics(topics.collect())
 }

@@ -22,6 +22,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use klamm_types::Timestamp;
+
 pub use join::{Join, JoinOutcome, Joined, JoinedMember};
 pub use members::Protocol;
 pub use store::{StoredGroup, StoredMember};
@@ -29,7 +31,11 @@ pub use sync::{SyncRequest, Synced};
 
 use self::members::Members;
 use self::rebalance::Gathering;
-use super::{Description, GroupId, GroupState, Listing, MemberDescription, MemberId, Step, Text};
+use super::embedded::{CONSUMER, Subscribed};
+use super::{
+    Blob, Description, GroupId, GroupKind, GroupState, Listing, MemberDescription, MemberId, Step,
+    Text,
+};
 use crate::runtime::Ticket;
 use crate::timers::Timers;
 
@@ -109,9 +115,64 @@ impl ClassicGroup {
         }
     }
 
+    pub fn generation(&self) -> i32 {
+        self.generation
+    }
+
+    pub fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
+    /// Whether it has no members, and nobody is on the way in.
+    pub fn is_idle(&self) -> bool {
+        self.state == GroupState::Empty && self.pending.is_empty()
+    }
+
+    pub fn state(&self) -> GroupState {
+        self.state
+    }
+
+    /// When an empty group lost its last member, if it ever had one.
+    pub fn emptied_at(&self) -> Option<Timestamp> {
+        self.stored.as_ref().filter(|_| self.state == GroupState::Empty)?.stored_at
+    }
+
+    /// `None` where that cannot be told, as for members that are not consumers.
+    pub fn subscribed_topics(&self) -> Option<BTreeSet<Text>> {
+        let mut topics = BTreeSet::new();
+        for (join, _) in self.memberships() {
+            let favourite = join.protocols.first().filter(|_| self.is_of_consumers())?;
+            topics.extend(Subscribed::parse(&favourite.metadata).ok()?.topics);
+        }
+        Some(topics)
+    }
+
+    pub fn is_of_consumers(&self) -> bool {
+        &*self.protocol_type == CONSUMER
+    }
+
+    /// Each member as the join that would make it, and its assignment.
+    pub fn memberships(&self) -> impl Iterator<Item = (Join, Blob)> {
+        self.members.iter().map(|member| {
+            let join = Join {
+                member: member.identity.clone(),
+                client_id: member.client_id.clone(),
+                client_host: member.client_host.clone(),
+                session_timeout: member.session_timeout,
+                rebalance_timeout: member.rebalance_timeout,
+                protocol_type: self.protocol_type.clone(),
+                protocols: member.protocols.clone(),
+                can_retry_with_id: true,
+                can_skip_assignment: true,
+            };
+            (join, member.assignment.clone())
+        })
+    }
+
     pub fn listing(&self) -> Listing {
         Listing {
             id: self.id.clone(),
+            kind: GroupKind::Classic,
             state: self.state,
             protocol_type: self.protocol_type.clone(),
         }

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use klamm_config::GroupSettings;
 use klamm_protocol::ErrorCode;
 use klamm_types::{LeaderEpoch, Offset, PartitionIndex, Timestamp, TopicId, TopicName};
 
@@ -27,8 +26,10 @@ pub struct Position {
 #[derive(Debug)]
 pub struct Commit {
     pub member: Identity,
-    /// Negative from a client that is not a member.
+    /// Or the member epoch. Negative from a client that is not a member.
     pub generation: i32,
+    /// Whether the request's version is one that the new protocol may use.
+    pub knows_member_epochs: bool,
     /// Only old versions of the request can ask for one.
     pub retention: Option<Duration>,
     pub topics: Vec<TopicPartitions<(PartitionIndex, Position)>>,
@@ -81,11 +82,10 @@ impl Shard {
         &mut self,
         id: &GroupId,
         commit: Commit,
-        settings: &GroupSettings,
         step: &mut Step,
     ) -> Vec<Result<(), ErrorCode>> {
         let admitted = self.admit_commit(id, &commit, step);
-        let metadata_bytes_max = settings.metadata_bytes_max.min(TEXT_BYTES_MAX);
+        let metadata_bytes_max = self.settings.metadata_bytes_max.min(TEXT_BYTES_MAX);
         let topics = step.topics.clone();
         let mut outcomes = Vec::new();
         for (name, partitions) in commit.topics {
@@ -119,9 +119,16 @@ impl Shard {
         if commit.generation >= 0 && !self.groups.contains_key(id) {
             return Err(ErrorCode::GroupIdNotFound);
         }
-        self.update(id, |group| {
-            group.classic.admit_commit(&commit.member, commit.generation, step.now)
+        self.update(id, |group| match group.consumer.exists() {
+            true => group.consumer.admit_commit(commit, step),
+            false => group.classic.admit_commit(&commit.member, commit.generation, step.now),
         })
+    }
+
+    /// Only the new protocol checks who asks for offsets.
+    pub fn admit_fetch(&self, id: &str, member: &str, epoch: i32) -> Result<(), ErrorCode> {
+        let group = self.groups.get(id).filter(|group| group.consumer.exists());
+        group.map_or(Ok(()), |group| group.consumer.admit_fetch(member, epoch))
     }
 
     pub(super) fn write_offset(
@@ -200,6 +207,6 @@ impl Shard {
     }
 }
 
-fn has_partition(topic: &KnownTopic<'_>, index: PartitionIndex) -> bool {
+pub fn has_partition(topic: &KnownTopic<'_>, index: PartitionIndex) -> bool {
     usize::try_from(index.0).is_ok_and(|index| index < topic.partition_count)
 }

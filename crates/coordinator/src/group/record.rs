@@ -12,6 +12,8 @@
 //!          member     id, instance id, client id, host, rebalance timeout, session timeout,
 //!                     metadata, assignment
 //! ```
+//!
+//! The types of the new consumer protocol are in `consumer::record`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +22,7 @@ use bytes::BufMut;
 use klamm_types::{LeaderEpoch, Offset, PartitionIndex, Timestamp, TopicId};
 
 use super::classic::{StoredGroup, StoredMember};
+use super::consumer::Entry;
 use super::offsets::{Committed, OffsetKey};
 use super::{GroupId, Identity, Position, Text};
 use crate::runtime::Record;
@@ -38,6 +41,7 @@ const TOPIC_ID_TAG: usize = 0;
 pub enum GroupRecord {
     Offset(OffsetKey, Option<Committed>),
     Classic(GroupId, Option<Arc<StoredGroup>>),
+    Consumer(GroupId, Entry),
 }
 
 impl Record for GroupRecord {
@@ -54,6 +58,7 @@ impl Record for GroupRecord {
                 out.put_i16(CLASSIC_GROUP);
                 out.put_text(group);
             }
+            Self::Consumer(group, entry) => entry.put_key(group, &mut out),
         }
         out
     }
@@ -62,6 +67,7 @@ impl Record for GroupRecord {
         match self {
             Self::Offset(_, committed) => committed.as_ref().map(encode_offset),
             Self::Classic(_, stored) => stored.as_deref().map(encode_group),
+            Self::Consumer(_, entry) => entry.value(),
         }
     }
 
@@ -78,7 +84,9 @@ impl Record for GroupRecord {
                 let group = key.text()?.into();
                 Ok(Self::Classic(group, value.map(decode_group).transpose()?.map(Arc::new)))
             }
-            unknown => Err(RecordError::UnknownType(unknown)),
+            other => {
+                Entry::decode(other, key, value).map(|(group, entry)| Self::Consumer(group, entry))
+            }
         }
     }
 }
@@ -109,12 +117,7 @@ fn encode_offset(committed: &Committed) -> Vec<u8> {
     out.put_i32(LeaderEpoch::to_wire(position.leader_epoch));
     out.put_flexible_text(&position.metadata);
     out.put_i64(committed_at.0);
-    out.put_varint(topic_id.iter().len());
-    if let Some(TopicId(id)) = topic_id {
-        out.put_varint(TOPIC_ID_TAG);
-        out.put_varint(id.len());
-        out.put_slice(id);
-    }
+    out.put_tagged_fields(topic_id.as_ref().map(|TopicId(id)| &id[..]));
     out
 }
 

@@ -1,35 +1,32 @@
-//! Finds the group that a request, record or deadline is for.
+//! Finds the group that a record or deadline is for.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use klamm_config::GroupSettings;
-use klamm_protocol::ErrorCode;
 
 use super::classic::ClassicGroup;
+use super::deletion::Expiry;
 use super::record::GroupRecord;
-use super::sweep::Sweep;
-use super::{Group, GroupId, Identity, Join, JoinOutcome, MemberId, Step, SyncRequest, Synced};
-use crate::runtime::{Machine, Ticket};
+use super::sweep::{RETRY_DELAY, Sweep};
+use super::{Group, GroupId, MemberId, Step};
+use crate::runtime::Machine;
 use crate::timers::Timers;
-use crate::wire::TEXT_BYTES_MAX;
-
-/// A member id that a client was told to come back with lapses after this many later ones, so
-/// that clients that never come back cost a bounded amount of memory.
-pub const PENDING_IDS_MAX: usize = 4096;
 
 #[derive(Debug)]
 pub struct Shard {
     /// Invariant: none is vacant.
     pub(super) groups: BTreeMap<GroupId, Group>,
     pub(super) sweep: Sweep,
+    pub(super) expiry: Expiry,
     /// The earliest deadline of each group.
     deadlines: Timers<GroupId>,
     /// Oldest first. Some may have been used or have lapsed since.
-    pending_ids: VecDeque<(GroupId, MemberId)>,
-    random: fastrand::Rng,
-    /// Loaded groups with more members than this rebalance.
-    loaded_size_max: usize,
+    pub(super) pending_ids: VecDeque<(GroupId, MemberId)>,
+    pub(super) random: fastrand::Rng,
+    /// None of them changes at run time.
+    pub(super) settings: Arc<GroupSettings>,
 }
 
 impl Shard {
@@ -37,10 +34,11 @@ impl Shard {
         Self {
             groups: BTreeMap::new(),
             sweep: Sweep::default(),
+            expiry: Expiry::default(),
             deadlines: Timers::default(),
             pending_ids: VecDeque::new(),
             random: fastrand::Rng::with_seed(seed),
-            loaded_size_max: settings.size_max,
+            settings: Arc::new(settings.clone()),
         }
     }
 
@@ -48,7 +46,8 @@ impl Shard {
     pub(super) fn update<T>(&mut self, id: &GroupId, change: impl FnOnce(&mut Group) -> T) -> T {
         let group = self.groups.entry(id.clone()).or_insert_with(|| Group::new(id.clone()));
         let result = change(group);
-        match group.classic.next_deadline() {
+        match group.classic.next_deadline().into_iter().chain(group.consumer.next_deadline()).min()
+        {
             Some(deadline) => self.deadlines.set(id.clone(), deadline),
             None => self.deadlines.cancel(id),
         }
@@ -57,79 +56,6 @@ impl Shard {
         }
         result
     }
-
-    pub fn join(
-        &mut self,
-        id: &GroupId,
-        join: Join,
-        settings: &GroupSettings,
-        ticket: Ticket<JoinOutcome>,
-        step: &mut Step,
-    ) {
-        if let Err(error) = check_id(id).and_then(|()| join.check(settings)) {
-            return step.reply(ticket, Err(error));
-        }
-        let fresh_id = join.member_id_from(self.random.u128(..));
-        let is_pending = self.update(id, |group| {
-            group.classic.join(join, &fresh_id, settings, ticket, step);
-            group.classic.is_pending(&fresh_id)
-        });
-        if is_pending {
-            self.pending_ids.push_back((id.clone(), fresh_id));
-        }
-        self.trim_pending_ids(step);
-    }
-
-    fn trim_pending_ids(&mut self, step: &mut Step) {
-        while let Some((id, member)) = self.pending_ids.front().cloned() {
-            if self.groups.get(&id).is_some_and(|group| group.classic.is_pending(&member)) {
-                if self.pending_ids.len() <= PENDING_IDS_MAX {
-                    return;
-                }
-                self.update(&id, |group| group.classic.forget_pending(&member, step));
-            }
-            self.pending_ids.pop_front();
-        }
-    }
-
-    pub fn sync(
-        &mut self,
-        id: &GroupId,
-        sync: SyncRequest,
-        ticket: Ticket<Synced>,
-        step: &mut Step,
-    ) {
-        match check_id(id) {
-            Ok(()) => self.update(id, |group| group.classic.sync(sync, ticket, step)),
-            Err(error) => step.reply(ticket, Err(error)),
-        }
-    }
-
-    pub fn heartbeat(
-        &mut self,
-        id: &GroupId,
-        member: &Identity,
-        generation: i32,
-        step: &mut Step,
-    ) -> Result<(), ErrorCode> {
-        check_id(id)?;
-        self.update(id, |group| group.classic.heartbeat(member, generation, step.now))
-    }
-
-    pub fn leave(
-        &mut self,
-        id: &GroupId,
-        members: &[Identity],
-        step: &mut Step,
-    ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
-        check_id(id)?;
-        Ok(self.update(id, |group| group.classic.leave(members, step)))
-    }
-}
-
-/// The empty id may have offsets, but no members.
-fn check_id(id: &str) -> Result<(), ErrorCode> {
-    if (1..=TEXT_BYTES_MAX).contains(&id.len()) { Ok(()) } else { Err(ErrorCode::InvalidGroupId) }
 }
 
 impl Machine for Shard {
@@ -143,14 +69,21 @@ impl Machine for Shard {
             GroupRecord::Classic(id, stored) => self.update(&id, |group| {
                 group.classic = ClassicGroup::from_stored(id.clone(), stored);
             }),
+            GroupRecord::Consumer(id, entry) => {
+                _ = self.update(&id, |group| group.consumer.apply(entry))
+            }
         }
     }
 
     fn resume(&mut self, step: &mut Step) {
-        let size_max = self.loaded_size_max;
+        let settings = self.settings.clone();
         for id in Vec::from_iter(self.groups.keys().cloned()) {
-            self.update(&id, |group| group.classic.resume(size_max, step));
+            self.update(&id, |group| {
+                group.classic.resume(settings.size_max, step);
+                group.consumer.resume(&settings, step);
+            });
         }
+        self.schedule_expiry(step.now);
     }
 
     fn follow_topics(&mut self, step: &mut Step) {
@@ -166,17 +99,38 @@ impl Machine for Shard {
             GroupRecord::Classic(id, stored) => {
                 self.update(&id, |group| group.classic.revert(stored, step));
             }
+            GroupRecord::Consumer(id, entry) => {
+                let settings = self.settings.clone();
+                self.update(&id, |group| {
+                    group.consumer.revert(entry, &settings, step);
+                    // A classic group that had taken its place is gone again.
+                    if group.consumer.exists() {
+                        group.classic = ClassicGroup::new(id.clone());
+                    }
+                });
+            }
         }
+        // A log that refuses writes is not asked to take the same tombstones again at once.
+        self.expiry.deadline = self.expiry.deadline.map(|at| at.max(step.now + RETRY_DELAY));
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.next_deadline().into_iter().chain(self.sweep.next_deadline()).min()
+        let deadlines =
+            [self.deadlines.next_deadline(), self.sweep.next_deadline(), self.expiry.deadline];
+        deadlines.into_iter().flatten().min()
     }
 
     fn expire(&mut self, step: &mut Step) {
-        match self.deadlines.pop_due(step.now) {
-            Some(id) => self.update(&id, |group| group.classic.expire(step)),
-            None => self.remove_deleted_offsets(step),
+        if let Some(id) = self.deadlines.pop_due(step.now) {
+            let settings = self.settings.clone();
+            self.update(&id, |group| match group.consumer.pop_overdue(step.now) {
+                Some(member) => group.remove_consumers(&id, &[member], &settings, step),
+                None => group.classic.expire(step),
+            });
+        } else if self.expiry.deadline.is_some_and(|deadline| deadline <= step.now) {
+            self.expire_offsets(step);
+        } else {
+            self.remove_deleted_offsets(step);
         }
     }
 }

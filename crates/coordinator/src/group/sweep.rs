@@ -13,7 +13,7 @@ use super::offsets::{OffsetKey, is_deleted};
 use super::{Group, GroupId, Shard, Step};
 
 /// Keeps one step's tombstones well below any sensible `max.message.bytes`.
-const STEP_BYTES_MAX: usize = 32 << 10;
+pub const STEP_BYTES_MAX: usize = 32 << 10;
 /// More than a tombstone takes besides its names.
 const TOMBSTONE_OVERHEAD_BYTES: usize = 32;
 /// The pause after the log has refused tombstones.
@@ -75,6 +75,10 @@ impl Sweep {
     }
 }
 
+pub fn tombstone_bytes(key: &OffsetKey) -> usize {
+    key.group.len() + key.partition.0.len() + TOMBSTONE_OVERHEAD_BYTES
+}
+
 fn is_doomed(key: &OffsetKey, groups: &Groups, step: &Step) -> bool {
     let committed = groups.get(&key.group).and_then(|group| group.offsets.get(&key.partition));
     committed
@@ -90,7 +94,7 @@ impl Shard {
         while bytes < STEP_BYTES_MAX
             && let Some(key) = self.sweep.doomed.pop_first()
         {
-            bytes += key.group.len() + key.partition.0.len() + TOMBSTONE_OVERHEAD_BYTES;
+            bytes += tombstone_bytes(&key);
             if is_doomed(&key, &self.groups, step) {
                 self.write_offset(key, None, step);
             }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use klamm_config::SharedSettings;
+use klamm_metadata::Topic;
 use klamm_records::Batch;
 use klamm_replication::{
     Acks, AppendError, Appended, FetchPosition, Partition, Reader, Replicas, Subscription, View,
 };
-use klamm_types::{LeaderEpoch, Offset, PartitionId};
+use klamm_types::{LeaderEpoch, Offset, PartitionId, TopicId};
 use tokio::time::timeout_at;
 
 use super::actor::{End, Log, LogError};
@@ -108,13 +109,20 @@ impl From<AppendError> for LogError {
     }
 }
 
+fn known(topic: &Topic) -> KnownTopic<'_> {
+    KnownTopic { name: &topic.name, id: topic.id, partition_count: topic.partitions.len() }
+}
+
 impl Topics for View {
     fn named(&self, name: &str) -> Option<KnownTopic<'_>> {
-        let topic = self.image().topic_named(name)?;
-        Some(KnownTopic {
-            name: &topic.name,
-            id: topic.id,
-            partition_count: topic.partitions.len(),
-        })
+        Some(known(self.image().topic_named(name)?))
+    }
+
+    fn with_id(&self, id: TopicId) -> Option<KnownTopic<'_>> {
+        Some(known(self.image().topic(id)?))
+    }
+
+    fn all(&self) -> Box<dyn Iterator<Item = KnownTopic<'_>> + '_> {
+        Box::new(self.image().topics().map(|topic| known(topic)))
     }
 }

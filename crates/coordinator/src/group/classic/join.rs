@@ -69,6 +69,7 @@ impl Join {
         }
         let mut stored = [&self.client_id, &self.client_host, &self.protocol_type]
             .into_iter()
+            .chain([&self.member.member_id])
             .chain(&self.member.instance_id)
             .chain(self.protocols.iter().map(|protocol| &protocol.name));
         if stored.any(|text| text.len() > TEXT_BYTES_MAX) {

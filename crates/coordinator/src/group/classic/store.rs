@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use klamm_protocol::ErrorCode;
 use klamm_types::Timestamp;
 
 use super::members::Member;
@@ -83,6 +84,27 @@ impl ClassicGroup {
             protocol: stored.protocol.clone(),
             stored: Some(stored),
             ..group
+        }
+    }
+
+    /// For members that are left over from a group of the new protocol.
+    pub fn take_over(id: GroupId, members: StoredGroup, step: &mut Step) -> Self {
+        let mut group = Self { stored: None, ..Self::from_stored(id, Some(Arc::new(members))) };
+        group.store(step);
+        group.resume(usize::MAX, step);
+        group.rebalance("the last member of the new protocol has gone", step);
+        group
+    }
+
+    /// Removes the group's record and its members. Those that wait are told to join again.
+    pub fn dissolve(&mut self, step: &mut Step) {
+        for id in Vec::from_iter(self.members.iter().map(|member| member.id().clone())) {
+            self.remove_member(&id, ErrorCode::RebalanceInProgress, step);
+        }
+        let previous = std::mem::replace(self, Self::new(self.id.clone())).stored;
+        if previous.is_some() {
+            let record = |stored| GroupRecord::Classic(self.id.clone(), stored);
+            step.write(record(None), record(previous));
         }
     }
 
