@@ -2,7 +2,8 @@
 //!
 //! The copy grows in the target directory. For the last of it the replica is away. The copy then
 //! takes the partition's name, and only after the original is gone does the replica go on. So a
-//! crash can leave two folders, but never one that has records which the other lacks.
+//! crash can leave two folders, but equal ones. If a failing disk keeps a stale one, the next start
+//! sets that aside.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -206,6 +207,10 @@ impl Partition {
             source.residents.lock().remove(&self.id);
             ready = source.record_residents().await;
         }
+        if ready.is_ok() {
+            let (to, place) = (this.target.directory.clone(), place.clone());
+            ready = this.target.run(move || to.admit(&copy, &place)).await;
+        }
         if ready.is_err() {
             source.residents.lock().insert(self.id);
             self.update(|guarded| guarded.put_back(self.id, Ok(replica)));
@@ -213,10 +218,9 @@ impl Partition {
         }
 
         let site = Site { pool: this.target.clone(), location: place.clone() };
-        let (from, to) = (source.directory.clone(), this.target.directory.clone());
-        let limits = Replica::segment_limits(self.id, replica.settings());
-        let commit =
-            move || replica.with_log(|log| hand_over(log, &from, &to, &copy, place, limits));
+        let (from, limits) =
+            (source.directory.clone(), Replica::segment_limits(self.id, replica.settings()));
+        let commit = move || replica.with_log(|log| hand_over(log, &from, place, limits));
         let moved = this.target.run(commit).await;
         this.target.residents.lock().insert(self.id);
         tracing::info!("{:?} is now {:?}", self.path(), site.location.path);
@@ -233,14 +237,10 @@ impl Partition {
 fn hand_over(
     log: Log,
     from: &LogDirectory,
-    to: &LogDirectory,
-    copy: &Location,
     place: Location,
     limits: SegmentLimits,
 ) -> Result<Log, StorageError> {
-    let original = log.retire();
-    to.admit(copy, &place)?;
-    from.discard(&original)?;
+    from.discard(&log.retire())?;
     from.sync_names()?;
     Log::open(place, limits, Repair::CutAnywhere, Timestamp::now())
 }

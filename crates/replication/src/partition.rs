@@ -455,12 +455,10 @@ impl Partition {
 
     /// Logs a storage error, and takes the replica offline if its log can no longer be trusted.
     pub(crate) fn note_failure(self: &Arc<Self>, error: StorageError) -> ReadError {
+        self.look_into(&error);
         match &error {
             StorageError::Retired => return ReadError::NotLeader,
-            StorageError::Damaged { path, position, .. } => {
-                self.look_into(path, *position);
-                return ReadError::Damaged;
-            }
+            StorageError::Damaged { .. } => return ReadError::Damaged,
             // The directory says once that it is full.
             _ if error.is_out_of_space() => self.pool().directory.space.ran_out(),
             _ => tracing::error!("{error}"),

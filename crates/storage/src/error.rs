@@ -17,6 +17,8 @@ pub enum StorageError {
     Damaged { path: PathBuf, position: u64, problem: String },
     #[error("{path:?} has format version {version}, which needs a newer Klamm")]
     TooNew { path: PathBuf, version: u16 },
+    #[error("{0:?} has too little room to spare for a copy of a segment")]
+    NoRoom(PathBuf),
     /// After a failed fsync the kernel may have dropped the data, and a retry would not say so.
     #[error("{0:?} takes no more writes after an earlier disk error")]
     Failed(PathBuf),

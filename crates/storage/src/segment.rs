@@ -49,6 +49,8 @@ pub(crate) struct Summary {
     offset_of_max_timestamp: Offset,
     /// The time that the segment's age counts from.
     pub born: Timestamp,
+    /// Follows the last batch that holds a record.
+    pub records_end: Offset,
     /// The time that retention counts from.
     pub newest: Timestamp,
     /// The earliest delete horizon, and the end of the last batch that has it.
@@ -68,6 +70,7 @@ impl Summary {
             max_timestamp: Timestamp::NONE,
             offset_of_max_timestamp: base,
             born: Timestamp::NONE,
+            records_end: base,
             newest: Timestamp::NONE,
             tombstones: None,
             offset_index: Tally::default(),
@@ -201,7 +204,11 @@ impl Segment {
         {
             summary.tombstones = Some((horizon, summary.end));
         }
-        if header.max_timestamp() > summary.max_timestamp && header.record_count() > 0 {
+        let has_records = header.record_count() > 0;
+        if has_records {
+            summary.records_end = summary.end;
+        }
+        if has_records && header.max_timestamp() > summary.max_timestamp {
             summary.max_timestamp = header.max_timestamp();
             summary.offset_of_max_timestamp = header.last_offset();
         }

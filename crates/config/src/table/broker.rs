@@ -296,9 +296,9 @@ keys! {
         .check(Custom("a number of at least 1", |rate| rate.parse().is_ok_and(|rate: f64| rate >= 1.0)))
         .doc("How fast compaction may read and write.");
     SCRUB_RATE = Key::new("log.scrub.bytes.per.second", Long).default("8388608").min(0)
-        .doc("How fast each log directory is read to find damage; 0 turns that off.");
+        .doc("How fast the logs are read to find damage; 0 turns that off.");
     SCRUB_INTERVAL = Key::new("log.scrub.interval.ms", Long).default("86400000").min(1)
-        .doc("How long the scrub rests between two rounds of a log directory.");
+        .doc("How long after the start of one round of the scrub the next begins.");
     RESERVED_BYTES = Key::new("log.dir.reserved.bytes", Long).default("268435456").min(0)
         .doc("Records are refused while a log directory has less than this free, or than an \
               eighth of its file system if that is less.");

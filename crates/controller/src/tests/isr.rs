@@ -75,7 +75,7 @@ fn an_impaired_replica_steps_back_unless_it_is_the_last_in_sync() {
     assert!(bench.submit(bench.proposal(&[1], &[])).is_err());
     bench.report_fitness(1, Fitness::Fit);
     bench.alter(&[1], &[]);
-    assert_eq!(bench.standing(), "3 isr=1,3");
+    assert_eq!(bench.standing(), "3 isr=13");
 }
 
 #[test]

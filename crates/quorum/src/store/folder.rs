@@ -20,6 +20,7 @@ const SMALL_FILE: VersionedFile = VersionedFile { version: 1, bytes_max: 1 << 20
 const SNAPSHOT_FILE: VersionedFile = VersionedFile { version: 1, bytes_max: 1 << 30 };
 /// Enough to record the deletions that make room again.
 const RESERVE_BYTES: u64 = 8 << 20;
+const RESERVE_SLICES: u64 = 64;
 
 #[derive(Clone)]
 pub struct Folder(Location);
@@ -104,20 +105,28 @@ impl Folder {
         }
     }
 
-    /// Repeats a write that found the disk full, in the reserved space.
+    /// Repeats a write that found the disk full, in the reserved space. That is given up a slice at
+    /// a time, since whatever filled the disk may take the rest.
     pub(super) fn with_reserve(&self, mut write: impl FnMut() -> Result<()>) -> Result<()> {
-        match write() {
-            Err(StorageError::Io { cause, .. })
-                if cause.kind() == io::ErrorKind::StorageFull
-                    && self.disk().remove_file(&self.join(RESERVE)).is_ok() =>
-            {
-                tracing::warn!(
-                    "the disk of {:?} is full; using the metadata's reserve",
-                    self.path()
-                );
-                write()
+        loop {
+            match write() {
+                Err(error)
+                    if error.is_out_of_space() && self.release_slice().is_ok_and(|any| any) =>
+                {
+                    tracing::warn!(
+                        "the disk of {:?} is full; using the metadata's reserve",
+                        self.path()
+                    );
+                }
+                result => return result,
             }
-            result => result,
         }
+    }
+
+    /// False if nothing was left.
+    fn release_slice(&self) -> io::Result<bool> {
+        let file = self.disk().open(&self.join(RESERVE))?;
+        let size = file.size()?;
+        file.truncate(size.saturating_sub(RESERVE_BYTES / RESERVE_SLICES)).map(|()| size > 0)
     }
 }

@@ -10,7 +10,7 @@ use klamm_storage::{Access, Copied, EpochEnd};
 use klamm_types::{LeaderEpoch, NodeId, Offset, Timestamp};
 
 use crate::peers::{self, Finding, Question};
-use crate::{FetchPosition, Partition, Replica, View};
+use crate::{Bounds, FetchPosition, Partition, Replica, View};
 
 /// For what the next metadata is likely to settle.
 pub(super) const SHORT_PAUSE: Duration = Duration::from_millis(25);
@@ -56,11 +56,17 @@ impl Answer<'_> {
 
         let epoch = asked.leader_epoch.ok_or(SHORT_PAUSE)?;
         let copied = self.copy(epoch, data).await;
-        // Also after a failure: on a full disk, this is what makes room.
-        if let Some(start) = leaders_start.filter(|&start| start > Offset(0)) {
+        let Some(start) = leaders_start else { return copied };
+        let bounds = Bounds { start, high_watermark: Offset(data.high_watermark) };
+        if copied.is_err() || start > Offset(0) {
             _ = self
                 .partition
-                .update(|guarded| guarded.replica().map(|r| r.follow_start(epoch, start)));
+                .update(|guarded| guarded.replica().map(|r| r.follow_bounds(epoch, bounds)));
+        }
+        // Deleted records can share a segment with ones that cannot be committed without this replica.
+        if copied.is_err() && self.partition.pool().directory.space.is_full() {
+            let is_due = move |replica: &Replica| replica.is_expendable(asked, bounds);
+            finish(self.partition.clone().restart_at(start, is_due)).await?;
         }
         copied
     }
@@ -68,7 +74,7 @@ impl Answer<'_> {
     async fn copy(&self, epoch: LeaderEpoch, data: &PartitionData) -> Outcome {
         let records = data.records.as_deref().unwrap_or_default();
         let mut copied = match Copied::check(records, epoch) {
-            Ok(copied) => copied,
+            Ok(copied) => copied.without_unconfirmed_end(),
             Err(damage) => {
                 self.is_leader_sound().await;
                 return Err(self.complain(&damage));
@@ -77,7 +83,10 @@ impl Answer<'_> {
         match copied.base_offset() {
             Some(base) if base > self.asked.offset => self.permit_gap().await?,
             // The leader's start lies inside this batch.
-            Some(base) if base < self.asked.offset => self.restart_at(base).await?,
+            Some(base) if base < self.asked.offset => {
+                let straddles = |_| self.complain(&"the leader's next batch begins earlier");
+                self.restart_at(base).await.map_err(straddles)?;
+            }
             _ => {}
         }
         let is_useless = copied.is_empty() && !records.is_empty();

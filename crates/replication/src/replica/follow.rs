@@ -3,7 +3,7 @@
 use klamm_storage::{Access, Copied, EpochEnd, Log, StorageError};
 use klamm_types::{LeaderEpoch, Offset, Timestamp};
 
-use super::Replica;
+use super::{Bounds, Replica};
 
 /// Where a reader stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,11 +56,25 @@ impl Replica {
         written.map(|()| true)
     }
 
-    /// Deletes what the leader of `epoch` has deleted, as far as it is known here to be committed.
-    pub fn follow_start(&mut self, epoch: LeaderEpoch, start: Offset) {
+    /// Takes the bounds of the leader of `epoch`, who found no divergence, even if its records
+    /// could not be written: on a full disk, deleting is what makes room.
+    pub fn follow_bounds(&mut self, epoch: LeaderEpoch, leaders: Bounds) {
         if self.follows(epoch) {
-            self.start_due = self.start_due.max(start.min(self.high_watermark));
+            self.high_watermark =
+                self.high_watermark.max(leaders.high_watermark.min(self.log.end()));
+            self.start_due = self.start_due.max(leaders.start.min(self.high_watermark));
         }
+    }
+
+    /// Whether the log holds nothing but records that are deleted, or that nobody counts on it for.
+    pub fn is_expendable(&self, asked: FetchPosition, leaders: Bounds) -> bool {
+        let counts =
+            self.state.isr.contains(&self.node) || self.state.eligible.contains(&self.node);
+        let has_deleted_bytes = self.log.holds_records_before(leaders.start);
+        self.stands_at(asked)
+            && !counts
+            && leaders.start >= leaders.high_watermark
+            && has_deleted_bytes
     }
 
     /// Where to cut the log, given where the leader's records of some epoch end. One cut may not
@@ -104,6 +118,7 @@ impl Replica {
             flush_due: log.flushed(),
             start_due: self.start_due.min(high_watermark),
             is_damaged: log.is_damaged(),
+            is_unwritable: false,
             log,
             ..self
         };

@@ -86,24 +86,25 @@ impl Replica {
             let is_leader = self.leadership.is_some();
             return Err(if is_leader { ReadError::OutOfRange } else { ReadError::NotLeader });
         }
-        let limit = match reader {
+        let end = self.log.end();
+        let read = match reader {
             Reader::Consumer { rack, .. } => {
                 if let Some(nearer) = rack.and_then(|rack| self.replica_in(rack, offset, image)) {
                     return Ok(Served::Redirect(nearer));
                 }
-                self.high_watermark
+                self.log.read_records(offset..self.high_watermark)
             }
             Reader::Follower { broker, lag_max } => {
                 if let Some(leadership) = &mut self.leadership {
                     let held = position.start.unwrap_or_default()..offset;
-                    leadership.fetched(broker, held, self.log.end(), now);
+                    leadership.fetched(broker, held, end, now);
                 }
                 self.review_isr(image, lag_max, now);
-                self.log.end()
+                self.log.read(offset..end)
             }
-            Reader::Inspector => self.log.end(),
+            Reader::Inspector => self.log.read(offset..end),
         };
-        Ok(Served::Records(self.log.read(offset..limit)))
+        Ok(Served::Records(read))
     }
 
     /// Where the records of `epoch`, or else of the last epoch before it, end. `None` for an epoch

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use klamm_storage::StorageError;
 use tokio::time::sleep;
 
-use crate::Replicas;
 use crate::partition::{Guarded, Slot};
 use crate::pool::DiskPool;
+use crate::{Partition, Replicas};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -31,9 +31,11 @@ impl Replicas {
                 (true, false) => tracing::info!("{:?} has room again", directory.path()),
                 _ => {}
             }
-            if !is_full && !directory.has_failed() && pool.has_refused.swap(false, Relaxed) {
-                self.update_residents(pool, |guarded| {
-                    _ = guarded.replica().map(|replica| replica.set_unwritable(false));
+            if !directory.has_failed() && pool.has_refused.swap(is_full, Relaxed) {
+                self.update_residents(pool, |partition, guarded| {
+                    if directory.space.has_room(partition.home.claim) {
+                        _ = guarded.replica().map(|replica| replica.set_unwritable(false));
+                    }
                 });
             }
             if !directory.has_failed() {
@@ -42,7 +44,7 @@ impl Replicas {
         }
         // Again and again, since a replica that is away now may come back.
         loop {
-            self.update_residents(pool, |guarded| {
+            self.update_residents(pool, |_, guarded| {
                 if guarded.replica().is_ok() {
                     guarded.slot = Slot::Failed;
                 }
@@ -63,10 +65,10 @@ impl Replicas {
         pool.run(check).await;
     }
 
-    fn update_residents(&self, pool: &DiskPool, change: impl Fn(&mut Guarded)) {
+    fn update_residents(&self, pool: &DiskPool, change: impl Fn(&Partition, &mut Guarded)) {
         let (view, residents) = (self.view(), pool.residents.lock().clone());
         for partition in residents.into_iter().filter_map(|id| view.hosted(id)) {
-            partition.update(&change);
+            partition.update(|guarded| change(partition, guarded));
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Looks for damage: slowly through every log, and at once where a read has stumbled.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -53,10 +52,9 @@ impl Replicas {
 }
 
 impl Partition {
-    /// Measures the damage that a read has met, unless it is known.
-    pub(crate) fn look_into(self: &Arc<Self>, path: &Path, position: u64) {
-        let suspect =
-            self.guarded.lock().replica().ok().and_then(|r| r.log().suspect(path, position));
+    /// Measures the damage that `error` points to, unless there is none or it is known.
+    pub(crate) fn look_into(self: &Arc<Self>, error: &StorageError) {
+        let suspect = self.guarded.lock().replica().ok().and_then(|r| r.log().suspect(error));
         suspect.inspect(|&offset| self.inspect_now(offset));
     }
 

@@ -1,6 +1,6 @@
 //! Slows long disk jobs down to a rate, and keeps them from filling the disk.
 
-use std::io::ErrorKind;
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,15 +11,20 @@ use parking_lot::Mutex;
 use crate::pool::DiskPool;
 
 /// Jobs may be this far ahead of the rate, which saves them many short sleeps.
-const LEAD_MAX: Duration = Duration::from_millis(50);
+const SLEEP: Duration = Duration::from_millis(50);
 
 /// The jobs that go through one throttle share its rate.
 pub(crate) struct Throttle {
     settings: SharedSettings,
     bytes_per_second: fn(&UpkeepSettings) -> Option<u64>,
     claim: Claim,
-    /// When the bytes so far are paid for.
-    paid_at: Mutex<Instant>,
+    debt: Mutex<Debt>,
+}
+
+/// How far the jobs were ahead of the rate.
+struct Debt {
+    bytes: f64,
+    as_of: Instant,
 }
 
 impl Throttle {
@@ -28,8 +33,8 @@ impl Throttle {
         claim: Claim,
         bytes_per_second: fn(&UpkeepSettings) -> Option<u64>,
     ) -> Arc<Self> {
-        let (settings, paid_at) = (settings.clone(), Mutex::new(Instant::now()));
-        Arc::new(Self { settings, bytes_per_second, claim, paid_at })
+        let debt = Mutex::new(Debt { bytes: 0.0, as_of: Instant::now() });
+        Arc::new(Self { settings: settings.clone(), bytes_per_second, claim, debt })
     }
 
     pub async fn run<T: Send + 'static>(
@@ -38,12 +43,12 @@ impl Throttle {
         job: impl FnOnce(Pace<'_>) -> T + Send + 'static,
     ) -> T {
         let (throttle, directory) = (self.clone(), pool.directory.clone());
+        let mut spare = directory.space.spare(self.claim);
         let mut pace = move |io| {
             let (Io::Read(bytes) | Io::Write(bytes)) = io;
             if let Io::Write(_) = io {
-                if !directory.space.has_room(throttle.claim) {
-                    return Err(StorageError::io(directory.path(), ErrorKind::StorageFull.into()));
-                }
+                let no_room = || StorageError::NoRoom(directory.path().into());
+                spare = spare.checked_sub(bytes).ok_or_else(no_room)?;
                 directory.space.used(bytes);
             }
             throttle.pay(bytes);
@@ -52,17 +57,21 @@ impl Throttle {
         pool.run(move || job(&mut pace)).await
     }
 
+    /// Sleeps in short stretches, so that a new rate takes effect at once.
     fn pay(&self, bytes: u64) {
-        let Some(rate) = (self.bytes_per_second)(&self.settings.current().upkeep) else { return };
-        let now = Instant::now();
-        let lead = {
-            let mut paid_at = self.paid_at.lock();
-            let cost = Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
-            *paid_at = (*paid_at).max(now) + cost;
-            *paid_at - now
-        };
-        if lead > LEAD_MAX {
-            std::thread::sleep(lead);
+        let mut owed = bytes as f64;
+        while let Some(rate) = (self.bytes_per_second)(&self.settings.current().upkeep) {
+            let rate = rate.max(1) as f64;
+            let lead = {
+                let (mut debt, now) = (self.debt.lock(), Instant::now());
+                let paid = now.saturating_duration_since(debt.as_of).as_secs_f64() * rate;
+                *debt = Debt { bytes: (debt.bytes - paid).max(0.0) + take(&mut owed), as_of: now };
+                debt.bytes / rate
+            };
+            if lead <= SLEEP.as_secs_f64() {
+                return;
+            }
+            std::thread::sleep(SLEEP);
         }
     }
 }

@@ -226,11 +226,11 @@ impl LogDirectory {
         (place(&name), place(&format!("{INCOMING}/{name}")))
     }
 
-    /// Durably puts a complete copy in its place.
+    /// Durably puts a complete copy in its place, or else tries to leave nothing there.
     pub fn admit(&self, copy: &Location, place: &Location) -> Result<()> {
         self.move_folder(&copy.path, &place.path)?;
-        self.disk.sync_directory(parent(&copy.path)).at(&copy.path)?;
-        self.sync_names()
+        let synced = self.disk.sync_directory(parent(&copy.path)).at(&copy.path);
+        synced.and_then(|()| self.sync_names()).inspect_err(|_| _ = self.discard(place))
     }
 
     /// Makes it durable which partitions' folders are here.

@@ -37,8 +37,19 @@ impl Space {
     }
 
     pub fn has_room(&self, claim: Claim) -> bool {
+        self.room(claim) > 0
+    }
+
+    fn room(&self, claim: Claim) -> i64 {
         let reserve = self.reserve.load(Relaxed);
-        self.free.load(Relaxed) > if claim == Claim::Records { reserve } else { reserve / 2 }
+        let floor = if claim == Claim::Records { reserve } else { reserve / 2 };
+        self.free.load(Relaxed).saturating_sub(floor)
+    }
+
+    /// What a job may write without stopping any writer that can write now: half of their room.
+    pub fn spare(&self, claim: Claim) -> u64 {
+        let room = self.room(if self.is_full() { claim } else { Claim::Records });
+        u64::try_from(room / 2).unwrap_or(0)
     }
 
     pub fn is_full(&self) -> bool {

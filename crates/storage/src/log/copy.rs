@@ -28,6 +28,11 @@ impl<'a> Copied<'a> {
                 last.next_offset() <= header.base_offset()
                     && last.leader_epoch() <= header.leader_epoch()
             };
+            // No CRC covers an offset or an epoch, and it may be the earlier batch's that is wrong.
+            if headers.len() > 1 && !headers.last().is_none_or(continues) {
+                size -= headers.pop().map_or(0, |last| last.size());
+                break;
+            }
             if header.leader_epoch() > Some(epoch)
                 || header.next_offset() <= header.base_offset()
                 || !headers.last().is_none_or(continues)
@@ -42,6 +47,17 @@ impl<'a> Copied<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.headers.is_empty()
+    }
+
+    /// Leaves out a last batch that follows a gap, since nothing here bears its offset out. The
+    /// leader checks it when it comes first in a read.
+    pub fn without_unconfirmed_end(mut self) -> Self {
+        if let [.., before, last] = &self.headers[..]
+            && before.next_offset() < last.base_offset()
+        {
+            self.headers.pop();
+        }
+        self
     }
 
     pub fn base_offset(&self) -> Option<Offset> {

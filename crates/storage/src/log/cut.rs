@@ -42,8 +42,9 @@ impl Log {
         let limits = self.limits;
         let folder = Folder::new(self.retire());
         let listing = Listing::read(&folder)?;
-        if has_damage {
-            // Without a checkpoint's name after it, damage would pass for a torn write.
+        // Without a checkpoint's name after it, damage would pass for a torn write.
+        let next = listing.offsets(FileKind::Checkpoint).into_iter().find(|&at| at >= end);
+        if has_damage || next.is_some_and(|at| at > end) {
             folder.create_empty(&folder.file(FileKind::Checkpoint, end))?;
         }
         listing.remove(&folder, FileKind::Checkpoint, |at| at > end)?;

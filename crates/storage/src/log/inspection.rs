@@ -1,12 +1,12 @@
 //! Reads a segment through, checking every batch.
 
+use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::Path;
 
 use klamm_records::Batch;
 use klamm_types::Offset;
 
-use super::reader::Reader;
+use super::reader::{Reader, is_bad_sector};
 use super::scan::Located;
 use super::{Io, Log, Pace};
 use crate::damage::Damage;
@@ -28,7 +28,12 @@ impl<'a> Walk<'a> {
         let Segment { summary, files, .. } = segment;
         let file = files.log.open(Access::Blocking)?;
         let size = file.size().map_err(|cause| files.log.error(cause))?.min(summary.size);
-        Ok(Self { segment, reader: Reader::new(file, size), position: 0, due: summary.base })
+        Ok(Self {
+            segment,
+            reader: Reader::new(file, size).salvaging(),
+            position: 0,
+            due: summary.base,
+        })
     }
 
     pub fn skip(&mut self, damage: &Damage) {
@@ -92,10 +97,19 @@ impl Log {
         Some(Inspection { segment, epochs: self.epochs.clone() })
     }
 
-    /// An offset in the segment that a [`StorageError::Damaged`] is about, unless that is known.
-    pub fn suspect(&self, path: &Path, position: u64) -> Option<Offset> {
-        let segment = self.segments().find(|segment| segment.files.log.path() == path)?;
-        let is_known = segment.damage.iter().any(|known| known.positions.start == position);
+    /// An offset in the segment that `error` shows to be damaged, unless that is known.
+    pub fn suspect(&self, error: &StorageError) -> Option<Offset> {
+        let (path, position) = match error {
+            StorageError::Damaged { path, position, .. } => (path, Some(*position)),
+            StorageError::Io { path, cause } => {
+                let is_lost =
+                    [ErrorKind::NotFound, ErrorKind::UnexpectedEof].contains(&cause.kind());
+                (is_lost || is_bad_sector(cause)).then_some((path, None))?
+            }
+            _ => return None,
+        };
+        let segment = self.segments().find(|segment| segment.files.log.path() == *path)?;
+        let is_known = segment.damage.iter().any(|known| Some(known.positions.start) == position);
         (!is_known).then_some(segment.summary.base)
     }
 

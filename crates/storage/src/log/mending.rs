@@ -68,9 +68,10 @@ impl Mending {
             self.restored.dedup_by_key(|(epoch, _)| *epoch);
             if header.base_offset() >= self.draft.end() && header.next_offset() <= lost_until {
                 self.draft.append(header, body, pace)?;
-            } else {
-                // The good copy has compacted these offsets away.
-                self.fill_to(header.next_offset().min(lost_until), pace)?;
+            } else if header.next_offset() > self.draft.end() && self.draft.end() < lost_until {
+                // The good copy has compacted these offsets away, so this ends a gap. A wider filler could span the end of some follower's log.
+                let last = header.next_offset().min(lost_until) + -1;
+                self.draft.append(&Header::filler(last, 1, self.epoch), &[], pace)?;
             }
             if self.draft.end() == lost_until {
                 break;
@@ -109,7 +110,7 @@ impl Mending {
         Ok(())
     }
 
-    /// Spans offsets that hold no record any more.
+    /// Spans offsets before the log's start.
     fn fill_to(&mut self, end: Offset, pace: Pace<'_>) -> Result<()> {
         while self.draft.end() < end {
             let count = i32::try_from(end - self.draft.end()).unwrap_or(i32::MAX);

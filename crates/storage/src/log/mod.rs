@@ -128,6 +128,11 @@ impl Log {
         self.start
     }
 
+    /// Deleted or not.
+    pub fn holds_records_before(&self, offset: Offset) -> bool {
+        self.base() < offset.min(self.end())
+    }
+
     /// The base of the first segment.
     fn base(&self) -> Offset {
         self.closed.first().unwrap_or(&self.active).summary.base

@@ -31,6 +31,7 @@ pub struct Slice {
 pub struct Read {
     segment: Segment,
     offsets: Range<Offset>,
+    skips_empty_batches: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +53,24 @@ impl Log {
     /// `None` if there is no record in `offsets`, whose end must lie between two batches.
     pub fn read(&self, offsets: Range<Offset>) -> Option<Read> {
         let segment = self.segments_from(offsets.start).next().filter(|_| !offsets.is_empty())?;
-        Some(Read { segment: segment.clone(), offsets })
+        Some(Read { segment: segment.clone(), offsets, skips_empty_batches: false })
+    }
+
+    /// As [`Self::read`], but from the first batch that holds a record, if there is one. Some
+    /// clients fail on an answer with nothing but empty batches.
+    pub fn read_records(&self, offsets: Range<Offset>) -> Option<Read> {
+        let has_more = |Segment { summary, damage, .. }: &&Segment| {
+            summary.records_end > offsets.start.max(summary.base) || !damage.is_empty()
+        };
+        let segment = self.segments_from(offsets.start).find(has_more);
+        match segment.filter(|segment| segment.summary.base.max(offsets.start) < offsets.end) {
+            Some(segment) => Some(Read {
+                offsets: offsets.start.max(segment.summary.base)..offsets.end,
+                segment: segment.clone(),
+                skips_empty_batches: true,
+            }),
+            None => self.read(offsets),
+        }
     }
 
     /// The bytes of a read, for callers that own the log and may block. Empty at the end.
@@ -90,7 +108,7 @@ impl Read {
             return Err(StorageError::damaged(path, position, &known.problem));
         }
         let mut scanner = Scanner::new(&self.segment, access)?;
-        let Some(first) = scanner.seek(self.offsets.start)? else {
+        let Some(mut first) = scanner.seek(self.offsets.start)? else {
             return Ok(Slice { range: None, more: false });
         };
         let last = damage.map_or(summary.end, |known| known.offsets.start);
@@ -99,6 +117,10 @@ impl Read {
         } else {
             damage.map_or(summary.size, |known| known.positions.start)
         };
+        if self.skips_empty_batches && first.header.record_count() == 0 {
+            let filled = scanner.find(first.position, |batch| batch.header.record_count() > 0)?;
+            first = filled.filter(|batch| batch.position < stop).unwrap_or(first);
+        }
         let allowed = first.position.saturating_add(limit.bytes as u64);
         let end = if stop <= allowed {
             stop

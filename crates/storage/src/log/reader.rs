@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use klamm_records::{BatchError, HEADER_BYTES, Header};
-use klamm_types::Offset;
+use klamm_types::{LeaderEpoch, Offset};
+use rustix::io::Errno;
 
 use super::check_follows;
 use super::scan::Located;
@@ -13,6 +14,7 @@ use crate::disk::{Access, DiskFile};
 
 /// The most that is in memory at once, until a batch's CRC has borne out its length.
 const READ_BYTES: u64 = 1 << 20;
+const SECTOR_BYTES: usize = 4096;
 /// Where a batch keeps its CRC, which covers everything after it.
 const CRC_FIELD: Range<usize> = 17..21;
 
@@ -22,11 +24,17 @@ pub(super) struct Reader {
     size: u64,
     buffer: Vec<u8>,
     buffer_start: u64,
+    salvages: bool,
 }
 
 impl Reader {
     pub fn new(file: Arc<dyn DiskFile>, size: u64) -> Self {
-        Self { file, size, buffer: Vec::new(), buffer_start: 0 }
+        Self { file, size, buffer: Vec::new(), buffer_start: 0, salvages: false }
+    }
+
+    /// Reads bad sectors as zeros, so that they show as damage to just the batches in them.
+    pub fn salvaging(self) -> Self {
+        Self { salvages: true, ..self }
     }
 
     /// The header of the batch at `position` if its CRC holds, or else what is wrong with it.
@@ -69,6 +77,23 @@ impl Reader {
         Ok(check_follows(&header, due, may_skip).map(|()| header))
     }
 
+    /// No CRC covers an epoch either. A rise that the next batch falls back from is not real.
+    pub fn has_stray_epoch(
+        &mut self,
+        position: u64,
+        header: &Header,
+        before: Option<LeaderEpoch>,
+    ) -> io::Result<bool> {
+        if header.leader_epoch() <= before {
+            return Ok(false);
+        }
+        let next = self.header(position + header.size() as u64)?;
+        Ok(next.is_ok_and(|next| {
+            next.base_offset() >= header.next_offset()
+                && (before..header.leader_epoch()).contains(&next.leader_epoch())
+        }))
+    }
+
     /// The first sound batch after the bad one at `position`, within the `offsets` that the bad
     /// one began. Tries every byte, since the damage may be in a length.
     pub fn find_sound_batch(
@@ -109,8 +134,30 @@ impl Reader {
         if position < held.start || position + length.min(left) > held.end {
             self.buffer.resize(left.min(READ_BYTES.max(length)) as usize, 0);
             self.buffer_start = position;
-            self.file.read_at(&mut self.buffer, position, Access::Blocking)?;
+            match self.file.read_at(&mut self.buffer, position, Access::Blocking) {
+                Err(cause) if self.salvages && is_bad_sector(&cause) => self.salvage()?,
+                read => read?,
+            }
         }
         Ok(&self.buffer[(position - self.buffer_start) as usize..])
     }
+
+    fn salvage(&mut self) -> io::Result<()> {
+        let (mut rest, mut position) = (&mut self.buffer[..], self.buffer_start);
+        while !rest.is_empty() {
+            let sector;
+            let length = rest.len().min(SECTOR_BYTES - position as usize % SECTOR_BYTES);
+            (sector, rest) = rest.split_at_mut(length);
+            match self.file.read_at(sector, position, Access::Blocking) {
+                Err(cause) if is_bad_sector(&cause) => sector.fill(0),
+                read => read?,
+            }
+            position += length as u64;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn is_bad_sector(cause: &io::Error) -> bool {
+    Errno::from_io_error(cause) == Some(Errno::IO)
 }

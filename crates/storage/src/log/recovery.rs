@@ -83,7 +83,7 @@ impl Log {
         log.epochs.forget_before(start);
         log.close_if_damaged();
         listing.remove_leftovers(&log.folder)?;
-        log.replace_unusable_checkpoints(&checkpoints)?;
+        log.replace_unusable_checkpoints(&listing)?;
         Ok(log)
     }
 
@@ -161,12 +161,14 @@ impl Log {
                 }
                 let limit = next.unwrap_or(kept + SPAN_MAX);
                 match self.find_sound_batch(size, limit)? {
-                    Some(sound) => self.skip(sound.position, sound.header.base_offset(), problem),
-                    None => self.skip(size, next.unwrap_or(kept), problem),
+                    Some(sound) => {
+                        self.skip(sound.position, sound.header.base_offset(), problem, now)
+                    }
+                    None => self.skip(size, next.unwrap_or(kept), problem, now),
                 }
             }
             if self.end() < kept && self.end() < next.unwrap_or(kept) {
-                self.skip(size, next.unwrap_or(kept), "the file ends too soon".into());
+                self.skip(size, next.unwrap_or(kept), "the file ends too soon".into(), now);
             }
             match next {
                 None => return Ok(None),
@@ -193,11 +195,17 @@ impl Log {
         let files = self.active.files.clone();
         let mut reader = Reader::new(files.log.open(Access::Blocking)?, size);
         while self.active.summary.size < size {
-            let checked = reader.check_next(self.active.summary.size, self.end(), self.has_gaps());
+            let position = self.active.summary.size;
+            let checked = reader.check_next(position, self.end(), self.has_gaps());
             let checked = checked.map_err(|cause| files.log.error(cause))?;
+            let last_epoch = self.last_epoch();
+            let mut is_stray = |header: &_| reader.has_stray_epoch(position, header, last_epoch);
             match checked.and_then(|header| self.check_continues(&header).map(|()| header)) {
                 Ok(header) if next_base.is_some_and(|base| header.next_offset() > base) => {
                     return Ok(Some("a batch reaches into the next segment".into()));
+                }
+                Ok(header) if is_stray(&header).map_err(|cause| files.log.error(cause))? => {
+                    return Ok(Some("the batch has the wrong leader epoch".into()));
                 }
                 Ok(header) => self.note(&header, now),
                 Err(problem) => return Ok(Some(problem)),
@@ -222,10 +230,11 @@ impl Log {
     }
 
     /// Notes damage from the current end on, and goes on after it.
-    fn skip(&mut self, position: u64, offset: Offset, problem: String) {
-        let Summary { base, size, end, .. } = &mut self.active.summary;
+    fn skip(&mut self, position: u64, offset: Offset, problem: String, now: Timestamp) {
+        let Summary { base, size, end, newest, .. } = &mut self.active.summary;
         let (positions, offsets) = (*size..position, *end..offset);
-        (*size, *end) = (position, offset);
+        // The age of what is lost is unknown, and retention must leave time to mend it.
+        (*size, *end, *newest) = (position, offset, now.max(*newest));
         self.active.damage.push(Damage { segment: *base, positions, offsets, problem });
         self.durability.revisions += 1;
     }
@@ -239,19 +248,23 @@ impl Log {
             || self.find_sound_batch(size(active), end + SPAN_MAX)?.is_some())
     }
 
-    fn replace_unusable_checkpoints(&mut self, on_disk: &[Offset]) -> Result<()> {
+    fn replace_unusable_checkpoints(&mut self, listing: &Listing) -> Result<()> {
+        let on_disk = listing.offsets(FileKind::Checkpoint);
         let restored = self.durability.checkpoints.pop();
         let (usable, unusable): (Vec<_>, Vec<_>) =
             on_disk.iter().partition(|&&offset| Some(offset) <= restored);
         self.durability.checkpoints = usable;
         // One from before the log's start is merely out of date.
-        if unusable.last().is_some_and(|&newest| newest > self.start()) {
-            tracing::warn!("rebuilt the checkpoint and indexes of {:?}", self.folder.path());
+        if let Some(&newest) = unusable.last().filter(|&&newest| newest > self.start()) {
+            // A swap or a truncation leaves an empty one on purpose.
+            if listing.size(FileKind::Checkpoint, newest) > 0 {
+                tracing::warn!("rebuilt the checkpoint and indexes of {:?}", self.folder.path());
+            }
             self.durability.revisions += 1;
             match self.checkpoint(self.checkpointed_commit()) {
                 // The old names go on saying how far the log reached, until there is room.
                 Err(error) if error.is_out_of_space() => {
-                    self.durability.checkpoints = on_disk.to_vec();
+                    self.durability.checkpoints = on_disk;
                     return self.flush();
                 }
                 written => written?,

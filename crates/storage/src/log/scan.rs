@@ -89,8 +89,14 @@ impl<'a> Scanner<'a> {
             }
             if wanted(&batch) {
                 let is_followed = batch.end() < summary.size && damage_at(batch.end()).is_none();
-                if batch.header.size() > PLAUSIBLE_BATCH_BYTES && is_followed {
-                    self.batch_at(batch.end())?;
+                let next = batch.header.next_offset();
+                let is_doubtful = has_gaps || batch.header.size() > PLAUSIBLE_BATCH_BYTES;
+                let limit = match is_followed && is_doubtful {
+                    true => self.batch_at(batch.end())?.header.base_offset(),
+                    false => summary.end,
+                };
+                if next > limit {
+                    return Err(self.damaged(position, "the batch overlaps those after it"));
                 }
                 return Ok(Some(batch));
             }

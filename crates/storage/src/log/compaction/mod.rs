@@ -57,7 +57,9 @@ impl Log {
     pub fn roll_for_compaction(&mut self, rules: &CompactionRules) {
         let active = &self.active.summary;
         let is_urged = rules.urged_to > active.base.max(self.compacted());
-        if !active.is_empty() && (is_urged || rules.is_overdue(active)) {
+        // A restart can make a compacted segment the active one again.
+        let has_expired = active.tombstones.is_some_and(|(horizon, _)| horizon <= rules.now);
+        if !active.is_empty() && (is_urged || has_expired || rules.is_overdue(active)) {
             self.roll();
         }
     }

@@ -1,15 +1,16 @@
 //! What recovery and reads make of files that are not as they were written.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use fastrand::Rng;
 use klamm_records::batches;
-use klamm_types::{Offset, Timestamp};
+use klamm_types::{LeaderEpoch, Offset, Timestamp};
 
 use crate::error::Result;
 use crate::fixture::{NOW, Site, TOPIC, append, batch, contents, fill, put, unpaced};
 use crate::folder::{FileKind, read_topic_id};
-use crate::{Disk, Log, Repair, SegmentLimits, StorageError, VersionedFile};
+use crate::{Copied, Disk, Log, Repair, Retention, SegmentLimits, StorageError, VersionedFile};
 
 #[track_caller]
 fn assert_damaged<T>(outcome: Result<T>, site: &Site, base: i64, byte: u64) {
@@ -92,6 +93,37 @@ fn an_inspection_finds_a_flip_of_any_bit() {
             found.into_iter().map(|damage| (damage.positions, damage.offsets)).collect();
         assert_eq!(found, [(300..400, Offset(13)..Offset(14))], "bit {bit}");
     }
+}
+
+#[test]
+fn a_replay_blames_only_the_batch_whose_epoch_has_flipped() {
+    let site = Site::checkpointed(25);
+    site.edit(&site.path(FileKind::Checkpoint, 25), Vec::clear);
+    site.edit_segment(10, |bytes| bytes[313] ^= 1);
+    assert_goes_around(&site, 10, 300, 13..14);
+}
+
+#[test]
+fn a_flipped_offset_does_not_pass_for_a_gap() {
+    let site = Site::checkpointed(25);
+    site.open().permit_gaps()().unwrap();
+    site.edit_segment(10, |bytes| bytes[307] ^= 2);
+    let log = site.open();
+    assert_damaged(log.read_bytes(Offset(13)..log.end(), 1), &site, 10, 300);
+    for bytes_max in [400, 1000] {
+        let bytes = site.files()[&site.path(FileKind::Log, 10)][..bytes_max].to_vec();
+        let copied = Copied::check(&bytes, LeaderEpoch(0)).unwrap().without_unconfirmed_end();
+        assert_eq!(copied.batches().count(), 3);
+    }
+}
+
+#[test]
+fn retention_leaves_time_to_mend_a_segment_that_is_lost_whole() {
+    let site = Site::checkpointed(25);
+    site.edit_segment(0, Vec::clear);
+    let (log, retention) =
+        (site.open(), Retention { age: Some(Duration::from_secs(1)), bytes: None });
+    assert_eq!(log.retained_from(retention, log.end(), NOW), Offset(0));
 }
 
 #[test]

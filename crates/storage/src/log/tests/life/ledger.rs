@@ -58,6 +58,14 @@ impl Ledger {
         let is_compact = held.range(..log.compacted()).all(|(_, entry)| keys.insert(entry.key));
         assert!(is_compact, "a key comes twice before {}", log.compacted());
 
+        for from in (log.start().0..log.end().0).step_by(5).map(Offset) {
+            let bytes = log.read_records(from..log.end()).unwrap().bytes(1).unwrap();
+            let header = *batches(&bytes).next().unwrap().unwrap().header();
+            let next = held.range(from..).next().map(|(&offset, _)| offset);
+            assert!(
+                next.is_none_or(|next| header.base_offset() <= next && header.record_count() > 0)
+            );
+        }
         for target in held.values().step_by(7).map(|entry| entry.timestamp) {
             let expected = held.iter().find(|(_, entry)| entry.timestamp >= target);
             let found = log.search(target).and_then(|search| search.run().unwrap());
