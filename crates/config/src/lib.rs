@@ -6,6 +6,7 @@
 mod describe;
 mod dynamic;
 mod error;
+mod groups;
 mod key;
 mod listeners;
 mod load;
@@ -20,10 +21,11 @@ mod values;
 
 pub use describe::{Described, Source, Synonym};
 pub use error::{SettingError, Warning};
+pub use groups::{Assignor, ConsumerGroupSettings, GroupSettings, GroupTiming, MigrationPolicy};
 pub use key::Kind;
 pub use settings::{
-    GroupSettings, LogSettings, NetworkSettings, NodeSettings, QuorumSettings, ReplicationSettings,
-    Roles, Settings, SharedSettings, TopicSettings, UpkeepSettings, default_min_insync_replicas,
+    LogSettings, NetworkSettings, NodeSettings, QuorumSettings, ReplicationSettings, Roles,
+    Settings, SharedSettings, TopicSettings, UpkeepSettings, default_min_insync_replicas,
 };
 pub use sources::Sources;
 pub use topic::{check_topic_setting, check_topic_settings};

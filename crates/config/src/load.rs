@@ -13,8 +13,8 @@ use crate::table::broker::{self, *};
 use crate::table::{self, foreign};
 use crate::values::{Dynamic, Lookup, Values};
 use crate::{
-    GroupSettings, NetworkSettings, NodeSettings, ReplicationSettings, Roles, SettingError,
-    Settings, Sources, TopicSettings, UpkeepSettings, Warning, listeners, quorum, topic,
+    NetworkSettings, NodeSettings, ReplicationSettings, Roles, SettingError, Settings, Sources,
+    TopicSettings, UpkeepSettings, Warning, groups, listeners, quorum, topic,
 };
 
 /// As long as Kafka's longest time, which unlike `Duration::MAX` can be added to an `Instant`.
@@ -60,7 +60,7 @@ impl Settings {
             quorum,
             topics: topics(lookup),
             replication: replication(lookup),
-            groups: groups(lookup)?,
+            groups: groups::read(lookup, warnings)?,
             upkeep: upkeep(lookup),
             log: topic::log_settings(values.for_topic(&Values::default())),
             values,
@@ -247,19 +247,4 @@ pub(crate) fn upkeep(lookup: Lookup<'_>) -> UpkeepSettings {
         reserved_bytes: lookup.get(RESERVED_BYTES),
         move_rate: lookup.get(MOVE_RATE),
     }
-}
-
-fn groups(lookup: Lookup<'_>) -> Result<GroupSettings, SettingError> {
-    check_order(lookup, GROUP_SESSION_MIN, GROUP_SESSION_MAX)?;
-    Ok(GroupSettings {
-        offsets_partitions: lookup.get(OFFSETS_PARTITIONS),
-        offsets_replication_factor: lookup.optional(OFFSETS_REPLICATION_FACTOR),
-        offsets_segment_bytes: lookup.get(OFFSETS_SEGMENT_BYTES),
-        commit_timeout: lookup.duration(COMMIT_TIMEOUT),
-        metadata_bytes_max: lookup.get(OFFSET_METADATA_BYTES_MAX),
-        initial_rebalance_delay: lookup.duration(INITIAL_REBALANCE_DELAY),
-        session_timeout_min: lookup.duration(GROUP_SESSION_MIN),
-        session_timeout_max: lookup.duration(GROUP_SESSION_MAX),
-        size_max: lookup.get(GROUP_SIZE_MAX),
-    })
 }

@@ -9,6 +9,7 @@ use klamm_types::{
     ClusterId, Compression, Endpoint, HostPort, ListenerName, NodeId, TimestampType,
 };
 
+use crate::GroupSettings;
 use crate::values::{Dynamic, Values};
 
 /// A handle on a node's current settings. Clones see the same snapshot.
@@ -124,20 +125,6 @@ pub struct ReplicationSettings {
     pub rack_aware_reads: bool,
     pub restore_preferred_leaders: bool,
     pub stall_timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct GroupSettings {
-    pub offsets_partitions: i32,
-    /// `None` means the smaller of 3 and the cluster's size.
-    pub offsets_replication_factor: Option<i16>,
-    pub offsets_segment_bytes: u64,
-    pub commit_timeout: Duration,
-    pub metadata_bytes_max: usize,
-    pub initial_rebalance_delay: Duration,
-    pub session_timeout_min: Duration,
-    pub session_timeout_max: Duration,
-    pub size_max: usize,
 }
 
 /// The background work on a broker's log directories. Rates are in bytes a second.

@@ -13,6 +13,7 @@ mod step;
 
 use std::time::Instant;
 
+use klamm_config::GroupTiming;
 use klamm_types::{TopicId, TopicName};
 
 pub use shards::Runtime;
@@ -50,9 +51,12 @@ pub trait Record: Sized + Send + Sync + 'static {
     fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Self, RecordError>;
 }
 
-/// A snapshot of the cluster's topics.
+/// A snapshot of the cluster's topics, and of the settings of its groups.
 pub trait Topics: Send + Sync {
     fn named(&self, name: &str) -> Option<KnownTopic<'_>>;
+
+    /// `default`, changed by whatever is set for this group alone.
+    fn group_timing(&self, group: &str, default: GroupTiming) -> GroupTiming;
 }
 
 #[derive(Clone, Copy, Debug)]

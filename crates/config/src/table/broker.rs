@@ -2,6 +2,7 @@
 
 use klamm_types::{ClusterId, HostPort};
 
+use crate::MigrationPolicy;
 use crate::key::Check::{self, Between, Custom, OneOf};
 use crate::key::Effect::{Obsolete, Refused};
 use crate::key::Kind::{Boolean, Class, Double, Int, List, Long, Password, Short, String};
@@ -161,9 +162,42 @@ keys! {
     GROUP_SESSION_MAX = Key::new("group.max.session.timeout.ms", Int).default("1800000").min(0)
         .doc("The longest session timeout that a group member may ask for.");
     GROUP_SIZE_MAX = Key::new("group.max.size", Int).default(INT_MAX).min(1)
-        .doc("The most members that a group may have.");
-    OFFSETS_RETENTION = Key::new("offsets.retention.minutes", Int).default("10080").min(1).not_yet()
+        .doc("The most members that a group of the classic protocol may have.");
+    OFFSETS_RETENTION = Key::new("offsets.retention.minutes", Int).default("10080").min(1)
         .doc("How long the offsets of a group without members are kept.");
+    OFFSETS_RETENTION_INTERVAL = Key::new("offsets.retention.check.interval.ms", Long)
+        .default("600000").min(1)
+        .doc("How often a coordinator looks for offsets that have expired.");
+    REBALANCE_PROTOCOLS = Key::new("group.coordinator.rebalance.protocols", List)
+        .default("classic,consumer").check(OneOf(&["classic", "consumer", "share", "streams"]))
+        .doc("The protocols that groups may use; classic has to be among them.");
+    CONSUMER_SESSION = Key::new("group.consumer.session.timeout.ms", Int).default("45000").min(1)
+        .doc("How long a member of the consumer protocol may be silent before it is removed.");
+    CONSUMER_SESSION_MIN = Key::new("group.consumer.min.session.timeout.ms", Int)
+        .default("45000").min(1)
+        .doc("The shortest session timeout that may be set for the consumer protocol.");
+    CONSUMER_SESSION_MAX = Key::new("group.consumer.max.session.timeout.ms", Int)
+        .default("60000").min(1)
+        .doc("The longest session timeout that may be set for the consumer protocol.");
+    CONSUMER_HEARTBEAT = Key::new("group.consumer.heartbeat.interval.ms", Int)
+        .default("5000").min(1)
+        .doc("How often a member of the consumer protocol sends a heartbeat in a settled group.");
+    CONSUMER_HEARTBEAT_MIN = Key::new("group.consumer.min.heartbeat.interval.ms", Int)
+        .default("5000").min(1)
+        .doc("The shortest heartbeat interval that may be set for the consumer protocol.");
+    CONSUMER_HEARTBEAT_MAX = Key::new("group.consumer.max.heartbeat.interval.ms", Int)
+        .default("15000").min(1)
+        .doc("The longest heartbeat interval that may be set for the consumer protocol.");
+    CONSUMER_SIZE_MAX = Key::new("group.consumer.max.size", Int).default(INT_MAX).min(1)
+        .doc("The most members that a group of the consumer protocol may have.");
+    CONSUMER_ASSIGNORS = Key::new("group.consumer.assignors", List).default("uniform,range")
+        .doc("The assignors that members may ask for, of uniform and range; the first is the default.");
+    CONSUMER_MIGRATION = Key::new("group.consumer.migration.policy", String)
+        .default("bidirectional")
+        .check(Custom("one of bidirectional, upgrade, downgrade, disabled", |policy| {
+            MigrationPolicy::from_setting(policy).is_some()
+        }))
+        .doc("Whether a group with members may move up to the consumer protocol, and back down.");
 
     // Defaults for topics: writing
 

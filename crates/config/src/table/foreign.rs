@@ -76,7 +76,6 @@ pub const NOT_YET: &[&str] = &[
     "max.connection.creation.rate",
     "max.connections",
     "max.connections.per.ip.overrides",
-    "offsets.retention.check.interval.ms",
     "quota.*",
     "remote.*",
     "replication.quota.*",

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use klamm_config::SharedSettings;
+use klamm_config::{GroupTiming, SharedSettings};
 use klamm_records::Batch;
 use klamm_replication::{
     Acks, AppendError, Appended, FetchPosition, Partition, Reader, Replicas, Subscription, View,
@@ -116,5 +116,9 @@ impl Topics for View {
             id: topic.id,
             partition_count: topic.partitions.len(),
         })
+    }
+
+    fn group_timing(&self, _group: &str, default: GroupTiming) -> GroupTiming {
+        default
     }
 }

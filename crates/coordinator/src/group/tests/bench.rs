@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use klamm_config::GroupSettings;
+use klamm_config::{GroupSettings, GroupTiming, Settings};
 use klamm_protocol::ErrorCode;
 use klamm_types::{Offset, PartitionIndex, Timestamp, TopicId, TopicName};
 
@@ -26,6 +26,7 @@ pub fn settings() -> GroupSettings {
         session_timeout_min: Duration::from_secs(6),
         session_timeout_max: Duration::from_secs(1800),
         size_max: usize::MAX,
+        ..Settings::from_pairs(&[]).unwrap().groups
     }
 }
 
@@ -87,6 +88,10 @@ impl Catalog {
 impl Topics for Catalog {
     fn named(&self, name: &str) -> Option<KnownTopic<'_>> {
         self.ids.get_key_value(name).map(|(name, &id)| KnownTopic { name, id, partition_count: 2 })
+    }
+
+    fn group_timing(&self, _group: &str, default: GroupTiming) -> GroupTiming {
+        default
     }
 }
 
