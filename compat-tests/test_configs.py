@@ -52,3 +52,26 @@ def test_topics_brokers_and_loggers_are_altered_and_described(own_cluster, own_a
 
     refused = TOOLS.attempt("configs", *server, *BROKER, "--alter", "--add-config", "node.id=2")
     assert "Cannot update these configs dynamically" in refused.stderr
+
+
+def test_a_group_is_altered_and_described(cluster, group):
+    groups = ("--bootstrap-server", cluster.bootstrap, "--entity-type", "groups")
+    the_group = (*groups, "--entity-name", group)
+    session = "consumer.session.timeout.ms"
+    own = f"{session}=50000 sensitive=false synonyms={{DYNAMIC_GROUP_CONFIG:{session}=50000,"
+
+    def describe(*args):
+        return TOOLS.run("configs", *args, "--describe").stdout
+
+    done = TOOLS.run("configs", *the_group, "--alter", "--add-config", f"{session}=50000").stdout
+    assert done.startswith(f"Completed updating config for group {group}")
+    wait_until("the change shows", lambda: own in describe(*the_group))
+    assert "consumer.heartbeat.interval.ms" not in describe(*the_group)
+    assert "  consumer.heartbeat.interval.ms=5000 " in describe(*the_group, "--all")
+    assert f"configs for group {group} are:\n  {own}" in describe(*groups)
+
+    refused = TOOLS.attempt("configs", *the_group, "--alter", "--add-config", "session=1")
+    assert "Unknown group config name: session" in refused.stderr
+
+    TOOLS.run("configs", *the_group, "--alter", "--delete-config", session)
+    wait_until("the deletion shows", lambda: session not in describe(*the_group))

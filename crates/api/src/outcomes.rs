@@ -52,6 +52,7 @@ outcomes! {
     InitProducerIdResponse: |r| once(r.error_code);
     JoinGroupResponse: |r| once(r.error_code);
     LeaveGroupResponse: |r| once(r.error_code).chain(each!(r.members));
+    ListConfigResourcesResponse: |r| once(r.error_code);
     ListGroupsResponse: |r| once(r.error_code);
     ListOffsetsResponse: |r| each!(r.topics, partitions);
     ListPartitionReassignmentsResponse: |r| once(r.error_code);

@@ -89,6 +89,7 @@ table! {
     ListPartitionReassignmentsRequest, BROKER, On(Cluster, Describe) => leadership::list_moves;
     DescribeQuorumRequest, BOTH, On(Cluster, Describe) => quorum::describe;
     DescribeClusterRequest, BROKER, On(Cluster, Describe) => cluster::describe;
+    ListConfigResourcesRequest, BROKER, On(Cluster, DescribeConfigs) => configs::list;
     DescribeTopicPartitionsRequest, BROKER, On(Topic, Describe) => metadata::describe_partitions;
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::dynamic::is_dynamic;
 use crate::key::{Key, Kind, Preset};
 use crate::values::{Candidate, Lookup};
-use crate::{Settings, default_min_insync_replicas, table, topic};
+use crate::{Settings, default_min_insync_replicas, group, table, topic};
 
 /// Where a value comes from. The discriminants are those of DescribeConfigs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,7 @@ pub enum Source {
     Default = 5,
     /// A log level, which no table of keys holds.
     Logger = 6,
+    Group = 8,
 }
 
 impl From<Source> for i8 {
@@ -90,6 +91,13 @@ impl Settings {
         let overrides = topic::usable(overrides);
         let lookup = self.values.for_topic(&overrides).under(&self.dynamic);
         describe(table::topic::KEYS, lookup, |_| min_insync_replicas, |_| true)
+    }
+
+    /// Every key of a group.
+    pub fn describe_group(&self, overrides: &BTreeMap<String, String>) -> Vec<Described> {
+        let overrides = group::usable(overrides);
+        let sized = |key: &Key| unreachable!("{} has a fixed default", key.name);
+        describe(table::group::KEYS, self.values.for_group(&overrides), sized, |_| true)
     }
 }
 

@@ -24,6 +24,8 @@ pub enum SettingError {
     /// Worded as Kafka words it, since scripts look for that.
     #[error("Unknown topic config name: {}{}", Bare(.key), suggestion(*.nearest))]
     UnknownTopicKey { key: String, nearest: Option<&'static str> },
+    #[error("Unknown group config name: {}{}", Bare(.key), suggestion(*.nearest))]
+    UnknownGroupKey { key: String, nearest: Option<&'static str> },
     /// Worded as Kafka words it, too.
     #[error("Cannot update these configs dynamically: {}{}", Bare(.key), suggestion(*.nearest))]
     NotDynamic { key: String, nearest: Option<&'static str> },

@@ -76,7 +76,7 @@ pub(crate) struct Key {
     pub doc: &'static str,
     /// Keys of the same table that stand in when this one is unset, the strongest first.
     pub synonyms: &'static [&'static Key],
-    /// For a topic key, the broker key that supplies its default.
+    /// For a topic or group key, the broker key that supplies its default.
     pub inherits: Option<&'static Key>,
     /// For a time that has synonyms in other units, the milliseconds in its own unit.
     pub unit_ms: Option<i64>,
@@ -100,7 +100,7 @@ impl Key {
         }
     }
 
-    /// A topic key with the type, check, effect and meaning of a broker key.
+    /// A topic or group key with the type, check, effect and meaning of a broker key.
     pub const fn inheriting(name: &'static str, broker: &'static Key) -> Self {
         Self { name, preset: Preset::None, synonyms: &[], inherits: Some(broker), ..*broker }
     }

@@ -3,10 +3,11 @@
 //! Text from the [`Sources`] is checked key by key against the table, and then as a whole, to
 //! give [`Settings`]. The same table answers DescribeConfigs and writes `docs/settings.md`.
 
+mod coordinator;
 mod describe;
 mod dynamic;
 mod error;
-mod groups;
+mod group;
 mod key;
 mod listeners;
 mod load;
@@ -19,9 +20,11 @@ mod table;
 mod topic;
 mod values;
 
+pub use coordinator::{
+    Assignor, ConsumerGroupSettings, GroupSettings, GroupTiming, MigrationPolicy,
+};
 pub use describe::{Described, Source, Synonym};
 pub use error::{SettingError, Warning};
-pub use groups::{Assignor, ConsumerGroupSettings, GroupSettings, GroupTiming, MigrationPolicy};
 pub use key::Kind;
 pub use settings::{
     LogSettings, NetworkSettings, NodeSettings, QuorumSettings, ReplicationSettings, Roles,

@@ -14,7 +14,7 @@ use crate::table::{self, foreign};
 use crate::values::{Dynamic, Lookup, Values};
 use crate::{
     NetworkSettings, NodeSettings, ReplicationSettings, Roles, SettingError, Settings, Sources,
-    TopicSettings, UpkeepSettings, Warning, groups, listeners, quorum, topic,
+    TopicSettings, UpkeepSettings, Warning, coordinator, listeners, quorum, topic,
 };
 
 /// As long as Kafka's longest time, which unlike `Duration::MAX` can be added to an `Instant`.
@@ -60,7 +60,7 @@ impl Settings {
             quorum,
             topics: topics(lookup),
             replication: replication(lookup),
-            groups: groups::read(lookup, warnings)?,
+            groups: coordinator::read(lookup, warnings)?,
             upkeep: upkeep(lookup),
             log: topic::log_settings(values.for_topic(&Values::default())),
             values,

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use crate::dynamic::is_dynamic;
 use crate::key::{Check, Effect, Key, Kind, Preset};
-use crate::table::{broker, foreign, topic};
+use crate::table::{broker, foreign, group, topic};
 use crate::values::{Lookup, Values};
 
 fn page() -> String {
@@ -45,6 +45,9 @@ fn page() -> String {
         "### Topic keys that are refused",
         "Any value but the default is an error.",
         &topic_keys(refused),
+        "## Group keys",
+        "These can be [changed at any time](operations.md#a-groups-settings), within the broker's limits.",
+        &section(group::KEYS, unset.for_group(&unset), in_effect),
     ]
     .join("\n\n")
         + "\n"

@@ -48,11 +48,9 @@ pub(crate) fn usable(overrides: &BTreeMap<String, String>) -> Values {
 }
 
 fn find(name: &str) -> Result<&'static Key, SettingError> {
-    table::find(KEYS, name).ok_or_else(|| {
-        let inherits = |key: &&&Key| key.inherits.is_some_and(|broker| broker.name == name);
-        let nearest = KEYS.iter().find(inherits).map(|key| key.name);
-        let nearest = nearest.or_else(|| table::nearest(KEYS, name));
-        SettingError::UnknownTopicKey { key: name.into(), nearest }
+    table::find(KEYS, name).ok_or_else(|| SettingError::UnknownTopicKey {
+        key: name.into(),
+        nearest: table::meant(KEYS, name),
     })
 }
 

@@ -67,11 +67,15 @@ impl Values {
     }
 
     pub fn for_broker(&self) -> Lookup<'_> {
-        Lookup { broker: self, dynamic: None, topic: None }
+        Lookup { broker: self, dynamic: None, own: None }
     }
 
     pub fn for_topic<'a>(&'a self, topic: &'a Values) -> Lookup<'a> {
-        Lookup { broker: self, dynamic: None, topic: Some(topic) }
+        Lookup { broker: self, dynamic: None, own: Some((Source::Topic, topic)) }
+    }
+
+    pub fn for_group<'a>(&'a self, group: &'a Values) -> Lookup<'a> {
+        Lookup { broker: self, dynamic: None, own: Some((Source::Group, group)) }
     }
 }
 
@@ -82,12 +86,12 @@ impl fmt::Debug for Values {
     }
 }
 
-/// Reads the values in force: those of broker keys, or with a topic, those of topic keys.
+/// Reads the values in force: those of broker keys, or else those of one topic or group.
 #[derive(Clone, Copy)]
 pub(crate) struct Lookup<'a> {
     broker: &'a Values,
     dynamic: Option<&'a Dynamic>,
-    topic: Option<&'a Values>,
+    own: Option<(Source, &'a Values)>,
 }
 
 impl<'a> Lookup<'a> {
@@ -97,14 +101,14 @@ impl<'a> Lookup<'a> {
 
     /// Every value that `key` could take, the one in force first.
     pub fn candidates(self, key: &'static Key) -> impl Iterator<Item = Candidate<'a>> {
-        let broker_key = if self.topic.is_some() { key.inherits } else { Some(key) };
+        let broker_key = if self.own.is_some() { key.inherits } else { Some(key) };
+        let own = self.own.map(|(source, values)| (source, Some(values), Some(key)));
         let layers = [
-            (Source::Topic, self.topic, Some(key)),
             (Source::DynamicBroker, self.dynamic.map(|dynamic| &dynamic.own), broker_key),
             (Source::DynamicCluster, self.dynamic.map(|dynamic| &dynamic.cluster), broker_key),
             (Source::StaticBroker, Some(self.broker), broker_key),
         ];
-        let set = layers.into_iter().flat_map(|(source, values, key)| {
+        let set = own.into_iter().chain(layers).flat_map(|(source, values, key)| {
             key.into_iter().flat_map(Key::chain).filter_map(move |key| {
                 Some(Candidate { key, source, text: Some(values?.explicit(key)?) })
             })

@@ -1,4 +1,4 @@
-//! Changing the settings of topics and brokers.
+//! Changing the settings of topics, brokers and groups.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,6 +11,9 @@ use crate::topics::find_by_name;
 use crate::{Context, Draft, partition};
 
 const MIN_ISR: &str = "min.insync.replicas";
+/// Every node keeps the settings of every group in memory, whether or not the group exists.
+pub(crate) const GROUPS_MAX: usize = 10_000;
+pub(crate) const GROUP_ID_BYTES_MAX: usize = 1024;
 
 /// The controller's settings under those in the metadata. It cannot wait for its own node to take
 /// those up, since each decision must see the ones before it.
@@ -30,6 +33,7 @@ pub(crate) fn alter(
     let alter_one = |alteration: &Alteration| match &alteration.owner {
         Owner::Topic(name) => alter_topic(draft, cx, name, alteration),
         Owner::Brokers(scope) => alter_brokers(draft, cx, *scope, alteration),
+        Owner::Group(id) => alter_group(draft, cx, id, alteration),
     };
     request.alterations.iter().map(alter_one).collect()
 }
@@ -83,6 +87,32 @@ fn alter_brokers(
             partition::apply_min_isr_settings(draft, cx);
         }
     }
+    Ok(())
+}
+
+fn alter_group(
+    draft: &mut Draft,
+    cx: Context<'_>,
+    id: &str,
+    alteration: &Alteration,
+) -> Outcome<()> {
+    if id.len() > GROUP_ID_BYTES_MAX {
+        let message =
+            format!("A group with settings has an id of at most {GROUP_ID_BYTES_MAX} bytes.");
+        return Err(Reason::InvalidRequest.because(message));
+    }
+    let old = draft.image().group_settings(id);
+    let new = edited(old, alteration, |now| cx.settings.describe_group(now))?;
+    let new = (cx.settings.check_group_settings(&new))
+        .map_err(|why| Reason::InvalidSetting.because(why.to_string()))?;
+    if new == *old {
+        return Ok(());
+    }
+    if old.is_empty() && draft.image().groups_with_settings().len() >= GROUPS_MAX {
+        let message = format!("{GROUPS_MAX} groups have settings; delete those of another first.");
+        return Err(Reason::InvalidRequest.because(message));
+    }
+    draft.emit(Record::GroupSettings(id.into(), Arc::new(new)));
     Ok(())
 }
 

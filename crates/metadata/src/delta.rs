@@ -47,7 +47,7 @@ fn changes<'a, K: Ord, V: PartialEq>(
 
 /// Names what a record describes. Sorted by their bytes, keys give an order that
 /// [`Image::restore`] accepts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EntityKey {
     Cluster,
     NextProducerId,
@@ -56,10 +56,11 @@ pub enum EntityKey {
     Partition(PartitionId),
     Deleted(TopicId),
     BrokerSettings(Scope),
+    GroupSettings(String),
 }
 
 impl EntityKey {
-    pub fn to_bytes(self) -> Vec<u8> {
+    pub fn to_bytes(&self) -> Vec<u8> {
         match self {
             Self::Cluster => vec![0],
             Self::NextProducerId => vec![1],
@@ -69,6 +70,7 @@ impl EntityKey {
             Self::Deleted(id) => [&[4][..], &id.0].concat(),
             Self::BrokerSettings(Scope::Cluster) => vec![5],
             Self::BrokerSettings(Scope::Broker(id)) => [&[5][..], &id.0.to_be_bytes()].concat(),
+            Self::GroupSettings(group) => [&[6], group.as_bytes()].concat(),
         }
     }
 }
@@ -120,6 +122,10 @@ impl Image {
         for (&scope, _, settings) in changes(&old.broker_settings, &self.broker_settings) {
             let record = settings.map(|settings| Record::BrokerSettings(scope, settings.clone()));
             all.push((EntityKey::BrokerSettings(scope), record));
+        }
+        for (group, _, settings) in changes(&old.group_settings, &self.group_settings) {
+            let record = settings.map(|own| Record::GroupSettings(group.clone(), own.clone()));
+            all.push((EntityKey::GroupSettings(group.clone()), record));
         }
         all
     }

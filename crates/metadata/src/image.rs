@@ -43,6 +43,8 @@ pub struct Image {
     pub(crate) deleted: OrdMap<TopicId, DeletedTopic>,
     pub(crate) next_producer_id: ProducerId,
     pub(crate) broker_settings: OrdMap<Scope, Arc<Overrides>>,
+    /// Invariant: none is empty.
+    pub(crate) group_settings: OrdMap<String, Arc<Overrides>>,
 
     // Derived from the above, so that no common question needs a scan.
     names: OrdMap<TopicName, TopicId>,
@@ -51,6 +53,8 @@ pub struct Image {
     loads: OrdMap<NodeId, Load>,
     not_preferred: OrdSet<PartitionId>,
 }
+
+static NOTHING: Overrides = Overrides::new();
 
 fn metric_name(name: &str) -> String {
     name.replace('.', "_")
@@ -142,8 +146,16 @@ impl Image {
 
     /// What was set at run time for exactly this scope.
     pub fn broker_settings(&self, scope: Scope) -> &Overrides {
-        static NOTHING: Overrides = Overrides::new();
         self.broker_settings.get(&scope).map_or(&NOTHING, |settings| settings)
+    }
+
+    pub fn group_settings(&self, group: &str) -> &Overrides {
+        self.group_settings.get(group).map_or(&NOTHING, |settings| settings)
+    }
+
+    /// By id.
+    pub fn groups_with_settings(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.group_settings.keys().map(String::as_str)
     }
 
     /// The only way that an image changes. After an error it is as it was.
@@ -192,6 +204,12 @@ impl Image {
             Record::NextProducerId(next) => self.next_producer_id = *next,
             Record::BrokerSettings(scope, settings) => {
                 self.broker_settings.insert(*scope, settings.clone());
+            }
+            Record::GroupSettings(group, settings) if settings.is_empty() => {
+                self.group_settings.remove(group);
+            }
+            Record::GroupSettings(group, settings) => {
+                self.group_settings.insert(group.clone(), settings.clone());
             }
         }
         Ok(())

@@ -25,4 +25,6 @@ pub enum Record {
     NextProducerId(ProducerId),
     /// Replaces all that was set at run time for these brokers.
     BrokerSettings(Scope, Arc<Overrides>),
+    /// Replaces all the settings of the group with this id, which need not exist.
+    GroupSettings(String, Arc<Overrides>),
 }

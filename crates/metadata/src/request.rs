@@ -277,6 +277,7 @@ pub struct Alteration {
 pub enum Owner {
     Topic(String),
     Brokers(Scope),
+    Group(String),
 }
 
 /// What happens to one key. The last two take items of a list, with commas between them.

@@ -1,4 +1,4 @@
-//! The broker settings that were changed at run time.
+//! The settings that were changed at run time.
 
 use std::collections::BTreeMap;
 

@@ -24,6 +24,10 @@ fn random_record(random: &mut Rng, image: &Image) -> Record {
             let settings = (0..random.u8(..2)).map(|_| ("log.roll.ms".into(), number.to_string()));
             Record::BrokerSettings(scope, Arc::new(settings.collect()))
         }
+        16..19 => {
+            let settings = (0..random.u8(..2)).map(|_| ("key".into(), random.u8(..2).to_string()));
+            Record::GroupSettings(format!("g{number}"), Arc::new(settings.collect()))
+        }
         _ => {
             let count = image.topic(id).map_or(0, |topic| topic.partitions.len() as i32);
             let index =

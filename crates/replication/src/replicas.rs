@@ -49,7 +49,7 @@ impl Replicas {
     /// Hosts nothing until it is started.
     pub fn new(settings: SharedSettings, directories: &[Arc<LogDirectory>]) -> Arc<Self> {
         crate::reporting::declare_counters();
-        let view = Arc::new(View::empty());
+        let view = Arc::new(View::empty(settings.clone()));
         Arc::new(Self {
             node: settings.current().node.id,
             mover: Mover::new(&settings),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use imbl::OrdMap;
-use klamm_config::LogSettings;
+use klamm_config::{LogSettings, Settings, SharedSettings};
 use klamm_metadata::Image;
 use klamm_types::{PartitionId, PartitionIndex, TopicId, TopicName};
 
@@ -17,6 +17,7 @@ pub struct View {
     pub(crate) image: Arc<Image>,
     pub(crate) topics: OrdMap<TopicId, Arc<HostedTopic>>,
     pub(crate) published: Instant,
+    pub(crate) settings: SharedSettings,
 }
 
 #[derive(Clone)]
@@ -53,12 +54,17 @@ impl HostedTopic {
 }
 
 impl View {
-    pub(crate) fn empty() -> Self {
-        Self { image: Arc::default(), topics: OrdMap::new(), published: Instant::now() }
+    pub(crate) fn empty(settings: SharedSettings) -> Self {
+        Self { image: Arc::default(), topics: OrdMap::new(), published: Instant::now(), settings }
     }
 
     pub fn image(&self) -> &Image {
         &self.image
+    }
+
+    /// The broker's, as they are now.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.current()
     }
 
     /// When the metadata last changed.

@@ -1,6 +1,7 @@
 //! DescribeConfigs, and in the submodules, AlterConfigs and IncrementalAlterConfigs.
 
 mod brokers;
+pub mod groups;
 pub mod topics;
 
 use kafka_protocol::ResponseError::*;
@@ -14,6 +15,7 @@ use klamm_harness::*;
 const TOPIC: i8 = Client::TOPIC_RESOURCE;
 const BROKER: i8 = Client::BROKER_RESOURCE;
 const LOGGER: i8 = Client::LOGGER_RESOURCE;
+const GROUP: i8 = Client::GROUP_RESOURCE;
 
 pub const FROM_TOPIC: i8 = 1;
 const FROM_ONE_BROKER: i8 = 2;
@@ -21,6 +23,7 @@ const FROM_ALL_BROKERS: i8 = 3;
 const FROM_BROKER_FILE: i8 = 4;
 pub const FROM_DEFAULT: i8 = 5;
 const FROM_LOGGER: i8 = 6;
+const FROM_GROUP: i8 = 8;
 const TYPE_LONG: i8 = 5;
 
 fn request(resource_type: i8, name: &str, keys: Option<&[&str]>) -> DescribeConfigsRequest {
@@ -42,10 +45,14 @@ fn replace_request(kind: i8, name: &str, settings: &[(&str, &str)]) -> AlterConf
     AlterConfigsRequest::default().with_resources(vec![resource])
 }
 
-/// Waits until exactly these are set at run time for one topic or broker.
+/// Waits until exactly these are set at run time for one topic, group or broker.
 #[track_caller]
 fn wait_for_own(client: &mut Client, kind: i8, name: &str, expected: &[&str]) {
-    let source = if kind == TOPIC { FROM_TOPIC } else { FROM_ONE_BROKER };
+    let source = match kind {
+        TOPIC => FROM_TOPIC,
+        GROUP => FROM_GROUP,
+        _ => FROM_ONE_BROKER,
+    };
     eventually(&format!("{name} has {expected:?}"), || {
         let all = client.ask(&request(kind, name, None)).results.remove(0).configs.into_iter();
         let own = all.filter(|key| key.config_source == source);

@@ -11,6 +11,7 @@ macro_rules! keys {
 
 pub mod broker;
 pub mod foreign;
+pub mod group;
 pub mod topic;
 
 use crate::key::Key;
@@ -33,6 +34,12 @@ pub fn nearest(table: &[&'static Key], name: &str) -> Option<&'static str> {
         .and_then(|(edits, name)| (edits <= EDITS_MAX).then_some(name))
 }
 
+/// As [`nearest`], but `name` may also be the broker key that one of these keys inherits from.
+pub fn meant(table: &[&'static Key], name: &str) -> Option<&'static str> {
+    let heir = table.iter().find(|key| key.inherits.is_some_and(|broker| broker.name == name));
+    heir.map(|key| key.name).or_else(|| nearest(table, name))
+}
+
 /// The Levenshtein distance.
 fn edits(from: &[u8], to: &[u8]) -> usize {
     let mut row: Vec<usize> = (0..=to.len()).collect();
@@ -53,7 +60,7 @@ mod tests {
 
     #[test]
     fn every_key_is_unique_documented_and_takes_its_own_default() {
-        for table in [broker::KEYS, topic::KEYS] {
+        for table in [broker::KEYS, group::KEYS, topic::KEYS] {
             for key in table {
                 let name = key.name;
                 assert_eq!(table.iter().filter(|other| other.name == name).count(), 1, "{name}");

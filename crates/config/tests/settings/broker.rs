@@ -86,7 +86,7 @@ fn security_that_cannot_be_honoured_stops_start_up() {
 fn each_key_without_effect_gets_one_warning() {
     for (key, message) in [
         ("zookeeper.connect", "is ignored: it means nothing in Klamm"),
-        ("offsets.retention.minutes", "is accepted, but has no effect yet"),
+        ("compression.lz4.level", "is accepted, but has no effect yet"),
         ("ssl.keystore.location", "is accepted, but has no effect yet"),
         ("colour", "is ignored: no such broker key"),
         ("NUM_PARTITION", "is ignored: no such broker key; did you mean num.partitions?"),

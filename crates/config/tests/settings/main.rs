@@ -2,6 +2,7 @@
 
 mod broker;
 mod dynamic;
+mod groups;
 mod kafka;
 mod listeners;
 mod sources;

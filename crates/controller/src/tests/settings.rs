@@ -1,6 +1,7 @@
 use klamm_metadata::Scope;
 
 use super::*;
+use crate::settings::{GROUP_ID_BYTES_MAX, GROUPS_MAX};
 
 const MIN_ISR: &str = "min.insync.replicas";
 const CLUSTER: Owner = Owner::Brokers(Scope::Cluster);
@@ -68,4 +69,26 @@ fn what_changes_nothing_or_is_too_long_writes_no_record() {
     let padded = set(&format!("5{}", " ".repeat(40_000)));
     assert_eq!(reason(bench.edit(topic(), "segment.ms", padded)), Reason::InvalidSetting);
     assert_eq!(bench.image().revision(), before);
+}
+
+#[test]
+fn only_so_many_groups_have_settings() {
+    const KEY: &str = "consumer.session.timeout.ms";
+    let mut bench = Bench::with_partition(&[]);
+    let group = |number: usize| Owner::Group(number.to_string());
+    let overlong = Owner::Group("g".repeat(GROUP_ID_BYTES_MAX + 1));
+    assert_eq!(reason(bench.edit(overlong, KEY, set("50000"))), Reason::InvalidRequest);
+
+    let alterations = (0..=GROUPS_MAX).map(|number| {
+        let edits = [(KEY.into(), set("50000"))].into();
+        Alteration { owner: group(number), replaces_all: false, edits }
+    });
+    let mut outcomes =
+        bench.ask(AlterSettings { alterations: alterations.collect(), validate_only: false });
+    assert_eq!(reason(outcomes.pop().unwrap()), Reason::InvalidRequest);
+    assert_eq!(bench.image().groups_with_settings().len(), GROUPS_MAX);
+
+    bench.edit(group(0), KEY, set("55000")).unwrap();
+    bench.edit(group(0), KEY, Edit::Delete).unwrap();
+    bench.edit(group(GROUPS_MAX), KEY, set("50000")).unwrap();
 }

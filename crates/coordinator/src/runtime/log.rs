@@ -118,7 +118,10 @@ impl Topics for View {
         })
     }
 
-    fn group_timing(&self, _group: &str, default: GroupTiming) -> GroupTiming {
-        default
+    fn group_timing(&self, group: &str, default: GroupTiming) -> GroupTiming {
+        match self.image().group_settings(group) {
+            own if own.is_empty() => default,
+            own => self.settings().group_timing(own, default),
+        }
     }
 }

@@ -42,6 +42,7 @@ pub fn edit_request(
 
 impl Client {
     pub const LOGGER_RESOURCE: i8 = 8;
+    pub const GROUP_RESOURCE: i8 = 32;
     /// The name of the broker resource that stands for all brokers.
     pub const ALL_BROKERS: &str = "";
 

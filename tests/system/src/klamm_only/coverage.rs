@@ -15,6 +15,7 @@ const SWEEPS: &[fn()] = &[
     cluster::every_version_of_describe_cluster_agrees_with_metadata,
     cluster::no_partition_of_a_single_node_is_being_reassigned,
     configs::every_version_gives_a_topics_own_settings_and_the_defaults,
+    configs::groups::every_version_lists_the_resources_of_the_types_that_it_can_ask_for,
     configs::topics::every_version_of_alter_replaces_all_of_a_topics_settings,
     configs::topics::every_version_of_incremental_alter_changes_only_the_keys_that_it_names,
     delete_records::every_version_moves_the_start_of_the_log,

@@ -11,8 +11,8 @@ use klamm_protocol::messages::{
 };
 
 use super::{
-    BROKER, BROKER_LOGGER, TOPIC, broker_id, check_is_this_broker, check_topic_name, invalid,
-    loggers,
+    BROKER, BROKER_LOGGER, GROUP, TOPIC, broker_id, check_is_this_broker, check_topic_name,
+    invalid, loggers, unknown_kind,
 };
 use crate::call::Call;
 use crate::codes::Problem;
@@ -126,7 +126,9 @@ fn start(
             check_is_this_broker(call, name)?;
             return loggers::alter(&edits, validate_only).map(|()| None);
         }
-        _ => return Err(invalid("Only topics, brokers and loggers have settings.")),
+        (GROUP, "") => return Err(invalid("The defaults of groups are settings of the brokers.")),
+        (GROUP, _) => Owner::Group(name.into()),
+        _ => return Err(unknown_kind()),
     };
     Ok(Some(Alteration { owner, replaces_all, edits }))
 }

@@ -12,7 +12,8 @@ use klamm_protocol::messages::describe_configs_response::{
 use klamm_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::{
-    BROKER, BROKER_LOGGER, TOPIC, check_is_this_broker, check_topic_name, invalid, loggers,
+    BROKER, BROKER_LOGGER, GROUP, TOPIC, check_is_this_broker, check_topic_name, invalid, loggers,
+    unknown_kind,
 };
 use crate::call::Call;
 use crate::codes::Problem;
@@ -69,7 +70,9 @@ fn settings_of(
             Ok(settings.describe_broker(default_replication_factor(view.image(), &voters)))
         }
         (BROKER_LOGGER, id) => check_is_this_broker(call, id).map(|()| loggers::describe()),
-        _ => Err(invalid("Only topics, brokers and loggers have settings.")),
+        (GROUP, "") => Err(invalid("A group is named by its id.")),
+        (GROUP, id) => Ok(settings.describe_group(view.image().group_settings(id))),
+        _ => Err(unknown_kind()),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod alter;
 mod describe;
+mod list;
 mod loggers;
 
 use klamm_protocol::ErrorCode;
@@ -9,6 +10,7 @@ use klamm_types::{NodeId, TopicName};
 
 pub(crate) use self::alter::{alter, alter_incrementally};
 pub(crate) use self::describe::describe;
+pub(crate) use self::list::list;
 use crate::call::Call;
 use crate::codes::Problem;
 
@@ -16,9 +18,15 @@ use crate::codes::Problem;
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const BROKER_LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
+const GROUP: i8 = 32;
 
 fn invalid(message: impl ToString) -> Problem {
     Problem::new(ErrorCode::InvalidRequest, message)
+}
+
+fn unknown_kind() -> Problem {
+    invalid("Only topics, brokers, loggers and groups have settings.")
 }
 
 fn check_topic_name(name: &str) -> Result<(), Problem> {

@@ -1,4 +1,4 @@
-//! The settings of consumer groups.
+//! The settings of the group coordinator, which hold for all groups.
 
 use std::time::Duration;
 
