@@ -36,12 +36,13 @@ def test_a_serving_broker_passes_its_probes(cluster, path):
 def test_promtool_accepts_the_page(cluster):
     page = http_get(cluster.nodes[0].http_port, "/metrics")
     assert "klamm_request_duration_seconds_bucket" in page
+    assert "kafka_consumergroup_lag_sum" in page
     output = run(["promtool", "check", "metrics"], stdin=page)
     assert output.stdout + output.stderr == ""
 
 
 @pytest.mark.usefixtures("traffic")
-def test_prometheus_scrapes_the_broker(cluster, topic, tmp_path):
+def test_prometheus_scrapes_the_broker(cluster, topic, group, tmp_path):
     with prometheus.scraping(cluster.nodes[0].http_port, tmp_path) as server:
         assert wait_until("the first scrape", lambda: server.query("up")) == [1]
 
@@ -56,6 +57,11 @@ def test_prometheus_scrapes_the_broker(cluster, topic, tmp_path):
         assert of_topic("messagesin") == len(RECORDS)
         assert PAYLOAD_BYTES < of_topic("bytesin") < 2 * PAYLOAD_BYTES
         assert of_topic("bytesout") == of_topic("bytesin")
+
+        of_group = f'consumergroup="{group}",topic="{topic}"'
+        assert value(f"kafka_consumergroup_current_offset_sum{{{of_group}}}") == len(RECORDS)
+        assert value(f"kafka_consumergroup_lag_sum{{{of_group}}}") == 0
+        assert value(f"max(kafka_consumergroup_lag_seconds{{{of_group}}})") == 0
 
         network = "kafka_network_requestmetrics"
         refused = 'request="CreateTopics",error="TOPIC_ALREADY_EXISTS"'

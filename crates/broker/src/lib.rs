@@ -6,6 +6,7 @@
 
 mod descriptors;
 mod directories;
+mod exporter;
 mod listeners;
 mod membership;
 mod node;

@@ -24,6 +24,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::descriptors::Descriptors;
 use crate::directories::Directories;
+use crate::exporter::Exporter;
 use crate::listeners::{Bound, Listeners, addresses};
 use crate::membership::{self, Membership};
 use crate::observed::Observer;
@@ -272,6 +273,11 @@ impl Node {
             quorum: self.quorum.clone(),
             replicas: self.replicas.clone(),
             api: self.api.clone(),
+            exporter: Exporter {
+                replicas: self.replicas.clone(),
+                groups: self.groups.clone(),
+                data: self.data.clone(),
+            },
             has_caught_up: false.into(),
         });
         for socket in listener.into_tokio()? {

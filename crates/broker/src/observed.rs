@@ -5,17 +5,20 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use klamm_api::Api;
 use klamm_config::SharedSettings;
-use klamm_http::Observed;
+use klamm_http::{Gauges, Observed};
 use klamm_metadata::{Image, PartitionState};
 use klamm_quorum::Quorum;
 use klamm_replication::Replicas;
 use metrics::{describe_gauge, gauge};
+
+use crate::exporter::Exporter;
 
 pub(crate) struct Observer {
     pub settings: SharedSettings,
     pub quorum: Quorum,
     pub replicas: Arc<Replicas>,
     pub api: Arc<Api>,
+    pub exporter: Exporter,
     /// Only the first catching up counts, or one slow partition would take a broker out of service.
     pub has_caught_up: AtomicBool,
 }
@@ -48,11 +51,12 @@ impl Observed for Observer {
         Ok(())
     }
 
-    fn report_metrics(&self) {
+    fn report_metrics(&self, gauges: &mut Gauges) {
         let roles = self.settings.current().node.roles;
         self.api.report_metrics();
         if roles.broker {
             self.replicas.report_metrics();
+            self.exporter.report(gauges);
         }
         if roles.controller {
             // Only the active controller counts, so that a sum over nodes is right.

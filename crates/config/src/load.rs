@@ -201,6 +201,7 @@ fn network(
         controller_listeners: listeners.controller,
         inter_broker_listener: listeners.inter_broker,
         http_listener: lookup.optional(HTTP_LISTENER),
+        exporter_series_max: lookup.get(EXPORTER_SERIES_MAX),
         request_bytes_max,
         memory_bytes_max,
         send_buffer_bytes: lookup.optional(SEND_BUFFER),

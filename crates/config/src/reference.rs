@@ -20,7 +20,7 @@ fn page() -> String {
     [
         include_str!("reference.md").trim_end(),
         "## Broker keys",
-        "`cluster.id`, `http.listener`, `log.dir.reserved.bytes` and `log.scrub.*` are Klamm's own.",
+        "`cluster.id`, `exporter.series.max`, `http.listener`, `log.dir.reserved.bytes` and `log.scrub.*` are Klamm's own.",
         &broker_keys(in_effect),
         "### Broker keys that change at run time",
         "These can be [changed without a restart](operations.md#changing-settings):",

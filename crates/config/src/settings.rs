@@ -81,6 +81,7 @@ pub struct NetworkSettings {
     pub controller_listeners: Vec<ListenerName>,
     pub inter_broker_listener: ListenerName,
     pub http_listener: Option<HostPort>,
+    pub exporter_series_max: usize,
     pub request_bytes_max: usize,
     /// The one budget for frames, decompression and replies. At least `request_bytes_max`.
     pub memory_bytes_max: usize,

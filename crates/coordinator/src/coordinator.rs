@@ -6,10 +6,11 @@ use klamm_config::SharedSettings;
 use klamm_protocol::ErrorCode;
 use klamm_replication::Replicas;
 use klamm_types::{PartitionIndex, TopicName};
+use tokio::time::{Instant, timeout_at};
 
 use crate::group::{
-    Commit, Description, FetchedOffset, GroupId, Identity, Join, JoinOutcome, Listing, Shard,
-    SyncRequest, Synced, TopicPartitions, partition_for,
+    Census, Commit, Description, FetchedOffset, GroupId, Identity, Join, JoinOutcome, Listing,
+    Shard, SyncRequest, Synced, TopicPartitions, partition_for,
 };
 use crate::runtime::{Machine, Pending, Runtime, Step, Ticket};
 
@@ -114,6 +115,26 @@ impl GroupCoordinator {
             }
             Ok(groups)
         }
+    }
+
+    /// The groups of every partition that answers by `deadline`.
+    pub async fn census(&self, deadline: Instant) -> Census {
+        let count = |shard: &mut Shard, ticket, step: &mut ShardStep| {
+            let groups = shard.census(&*step.topics);
+            step.reply(ticket, Ok(groups));
+        };
+        let Ok(shards) = timeout_at(deadline, self.runtime.submit_to_all(count)).await else {
+            return Census { groups: Vec::new(), unanswered: 1 };
+        };
+        let mut census = Census::default();
+        for shard in shards {
+            match timeout_at(deadline, shard).await {
+                Ok(Ok(groups)) => census.groups.extend(groups),
+                Ok(Err(ErrorCode::NotCoordinator)) => {}
+                Ok(Err(_)) | Err(_) => census.unanswered += 1,
+            }
+        }
+        census
     }
 
     /// For a request that is answered in its own step.

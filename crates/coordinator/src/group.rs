@@ -1,5 +1,6 @@
 //! The groups of one partition of `__consumer_offsets`.
 
+mod census;
 mod classic;
 mod describe;
 mod offsets;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use klamm_types::PartitionIndex;
 
+pub use census::{Census, GroupCensus};
 pub use classic::{Join, JoinOutcome, Joined, JoinedMember, Protocol, SyncRequest, Synced};
 pub use describe::{Description, GroupState, Listing, MemberDescription};
 pub use offsets::{Commit, FetchedOffset, Position, TopicPartitions};

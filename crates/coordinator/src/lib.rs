@@ -16,4 +16,5 @@ pub use group::{
     Joined, JoinedMember, Listing, MemberDescription, MemberId, Position, Protocol, SyncRequest,
     Synced, Text, TopicPartitions, partition_for,
 };
+pub use group::{Census, GroupCensus};
 pub use runtime::Pending;

@@ -1,5 +1,6 @@
 //! Metrics and health probes over HTTP.
 
+mod gauges;
 mod limited;
 mod prometheus;
 
@@ -11,6 +12,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+pub use gauges::{Family, Gauges};
 pub use prometheus::Metrics;
 use tokio::net::TcpListener;
 
@@ -21,8 +23,8 @@ pub trait Observed: Send + Sync + 'static {
     /// Says what it is waiting for, if it is not ready.
     fn readiness(&self) -> Result<(), &'static str>;
 
-    /// Reports its present state to the current recorder. It may block.
-    fn report_metrics(&self);
+    /// Reports its present state to the current recorder, or to `gauges`. It may block.
+    fn report_metrics(&self, gauges: &mut Gauges);
 }
 
 #[derive(Clone)]
@@ -55,7 +57,7 @@ async fn readiness(State(pages): State<Pages>) -> (StatusCode, String) {
 }
 
 async fn scrape(State(Pages { node, metrics }): State<Pages>) -> Response {
-    match metrics.render(move || node.report_metrics()).await {
+    match metrics.render(move |gauges| node.report_metrics(gauges)).await {
         Some(page) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], page).into_response(),
         None => StatusCode::SERVICE_UNAVAILABLE.into_response(),
     }

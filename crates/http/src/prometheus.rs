@@ -9,6 +9,8 @@ use std::time::Duration;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::sync::Mutex;
 
+use crate::Gauges;
+
 pub(crate) const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 const LATENCY_BUCKETS: [f64; 16] = [
@@ -42,14 +44,17 @@ impl Metrics {
 
     pub(crate) async fn render(
         self,
-        report_state: impl FnOnce() + Send + 'static,
+        report_state: impl FnOnce(&mut Gauges) + Send + 'static,
     ) -> Option<String> {
         let turn = self.turn.lock_owned().await;
         let render = move || {
             let _turn = turn;
             let state = PrometheusBuilder::new().build_recorder();
-            metrics::with_local_recorder(&state, report_state);
-            self.events.render() + &state.handle().render()
+            let mut gauges = Gauges::default();
+            metrics::with_local_recorder(&state, || report_state(&mut gauges));
+            let mut page = self.events.render() + &state.handle().render();
+            gauges.append_to(&mut page);
+            page
         };
         tokio::task::spawn_blocking(render).await.ok()
     }

@@ -5,6 +5,7 @@
 //! [`Replicas`] keeps the set of partitions in line with the metadata.
 
 mod agenda;
+mod backlog;
 mod chores;
 mod configuring;
 mod error;
@@ -22,6 +23,7 @@ mod upkeep;
 mod view;
 mod watcher;
 
+pub use backlog::{Backlog, Oldest};
 pub use error::{AppendError, ReadError};
 pub use moving::{DirectoryReport, MoveError, ReplicaReport};
 pub use partition::{Fetched, Partition};

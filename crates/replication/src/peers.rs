@@ -7,14 +7,16 @@ use klamm_client::{ClientError, Connection};
 use klamm_protocol::PeerRequest;
 use klamm_types::{NodeId, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::replica::Compacted;
-use crate::{Replicas, View};
+use crate::{Oldest, Replicas, View};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const QUESTIONS_PER_REQUEST: usize = 1000;
+/// How long one request may spend on dating records. The next finds them in the page cache.
+const DATING_TIME_MAX: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Question {
@@ -22,6 +24,10 @@ pub(crate) enum Question {
     Compaction(Offset),
     /// Is your log sound at this offset? What you sent does not look it.
     Soundness(Offset),
+    /// Where does the log end for consumers? I take you for its leader.
+    End,
+    /// How old is the record that a consumer would get at this offset?
+    Oldest(Offset),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +36,8 @@ pub(crate) enum Finding {
     Sound,
     /// The replica is not there, not online, or not sound.
     Nothing,
+    End(Offset),
+    Oldest(Oldest),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,9 +53,19 @@ impl PeerRequest for PeerQuestions {
 }
 
 impl Replicas {
-    pub async fn answer(&self, PeerQuestions(questions): PeerQuestions) -> PeerFindings {
+    pub async fn answer(&self, PeerQuestions(mut questions): PeerQuestions) -> PeerFindings {
+        questions.truncate(QUESTIONS_PER_REQUEST);
+        PeerFindings(self.find(&questions, Instant::now() + DATING_TIME_MAX).await)
+    }
+
+    /// Dates no record after `deadline`.
+    pub(crate) async fn find(
+        &self,
+        questions: &[(PartitionId, Question)],
+        deadline: Instant,
+    ) -> Vec<Finding> {
         let (view, mut findings) = (self.view(), Vec::new());
-        for (id, question) in questions.into_iter().take(QUESTIONS_PER_REQUEST) {
+        for &(id, question) in questions {
             let finding = match (view.hosted(id), question) {
                 (None, _) => None,
                 (Some(partition), Question::Compaction(wanted)) => {
@@ -57,10 +75,19 @@ impl Replicas {
                 (Some(partition), Question::Soundness(offset)) => {
                     partition.is_sound_at(offset).await.then_some(Finding::Sound)
                 }
+                (Some(partition), Question::End) => {
+                    partition.led_bounds().map(|bounds| Finding::End(bounds.high_watermark))
+                }
+                (Some(_), Question::Oldest(_)) if Instant::now() >= deadline => None,
+                (Some(partition), Question::Oldest(offset)) => {
+                    let oldest = timeout_at(deadline, partition.oldest_from(offset)).await;
+                    oldest.ok().flatten().map(Finding::Oldest)
+                }
             };
             findings.push(finding.unwrap_or(Finding::Nothing));
+            tokio::task::consume_budget().await;
         }
-        PeerFindings(findings)
+        findings
     }
 }
 
@@ -76,6 +103,15 @@ pub(crate) async fn ask(
     broker: NodeId,
     questions: &[(PartitionId, Question)],
 ) -> Vec<Finding> {
+    ask_until(view, broker, questions, Instant::now() + ANSWER_TIMEOUT).await
+}
+
+pub(crate) async fn ask_until(
+    view: &View,
+    broker: NodeId,
+    questions: &[(PartitionId, Question)],
+    deadline: Instant,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     let exchange = async {
         // It may well be frozen, and make everybody wait.
@@ -90,7 +126,7 @@ pub(crate) async fn ask(
         }
         Ok::<_, ClientError>(())
     };
-    if let Ok(Err(error)) = timeout(ANSWER_TIMEOUT, exchange).await {
+    if let Ok(Err(error)) = timeout_at(deadline, exchange).await {
         tracing::debug!("cannot ask broker {broker} about its replicas: {error}");
     }
     findings.resize(questions.len(), Finding::Nothing);

@@ -29,6 +29,8 @@ pub(crate) fn get(address: SocketAddr, path: &str) -> HttpReply {
 pub struct Metrics(Vec<Sample>);
 
 struct Sample {
+    /// The name and the labels, as the page has them.
+    series: String,
     name: String,
     labels: BTreeMap<String, String>,
     value: f64,
@@ -52,6 +54,14 @@ impl Metrics {
             .map(|sample| sample.value)
             .reduce(|sum, value| sum + value)
     }
+
+    /// The series that stand in for kafka_exporter's, each with its value.
+    pub fn exported(&self) -> impl Iterator<Item = (&str, f64)> {
+        let prefixes = ["kafka_broker", "kafka_topic_", "kafka_consumergroup_"];
+        (self.0.iter())
+            .filter(move |sample| prefixes.iter().any(|prefix| sample.name.starts_with(prefix)))
+            .map(|sample| (&*sample.series, sample.value))
+    }
 }
 
 impl Sample {
@@ -61,6 +71,7 @@ impl Sample {
         let labels = labels.trim_end_matches("\"}").split("\",");
         let labels = labels.filter_map(|label| label.split_once("=\""));
         Some(Self {
+            series: series.to_owned(),
             name: name.to_owned(),
             labels: labels.map(|(label, value)| (label.to_owned(), value.to_owned())).collect(),
             value: value.parse().ok()?,

@@ -5,6 +5,7 @@ mod coverage;
 pub mod damage;
 mod environment;
 mod http;
+mod lag;
 mod many_partitions;
 mod promptness;
 mod retries;

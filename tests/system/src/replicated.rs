@@ -10,6 +10,7 @@ mod disks;
 mod elections;
 mod forming;
 mod isr;
+mod lag;
 mod logs;
 mod metrics;
 mod placement;

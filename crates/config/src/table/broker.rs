@@ -70,6 +70,8 @@ keys! {
             address.is_empty() || address.parse::<HostPort>().is_ok()
         }))
         .doc("Where /metrics, /healthz and /readyz are served.");
+    EXPORTER_SERIES_MAX = Key::new("exporter.series.max", Int).default("100000").min(0)
+        .doc("The most series of groups and partitions on this broker's /metrics; 0 turns them off.");
     REQUEST_BYTES_MAX = Key::new("socket.request.max.bytes", Int).default("104857600").min(1)
         .doc("The largest request that the node reads.");
     MEMORY_BYTES_MAX = Key::new("queued.max.request.bytes", Long).default("268435456").min(-1)

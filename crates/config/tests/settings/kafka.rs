@@ -45,6 +45,7 @@ fn broker_keys_differ_from_kafkas_only_on_purpose() {
             "broker.id|INT|1",
             "broker.session.timeout.ms|INT|2000",
             "cluster.id|STRING|null",
+            "exporter.series.max|INT|100000",
             "group.coordinator.rebalance.protocols|LIST|classic,consumer",
             "group.initial.rebalance.delay.ms|INT|250",
             "http.listener|STRING|127.0.0.1:9404",
