@@ -3,9 +3,11 @@
 //! Text from the [`Sources`] is checked key by key against the table, and then as a whole, to
 //! give [`Settings`]. The same table answers DescribeConfigs and writes `docs/settings.md`.
 
+mod coordinator;
 mod describe;
 mod dynamic;
 mod error;
+mod group;
 mod key;
 mod listeners;
 mod load;
@@ -18,12 +20,15 @@ mod table;
 mod topic;
 mod values;
 
+pub use coordinator::{
+    Assignor, ConsumerGroupSettings, GroupSettings, GroupTiming, MigrationPolicy,
+};
 pub use describe::{Described, Source, Synonym};
 pub use error::{SettingError, Warning};
 pub use key::Kind;
 pub use settings::{
-    GroupSettings, LogSettings, NetworkSettings, NodeSettings, QuorumSettings, ReplicationSettings,
-    Roles, Settings, SharedSettings, TopicSettings, UpkeepSettings, default_min_insync_replicas,
+    LogSettings, NetworkSettings, NodeSettings, QuorumSettings, ReplicationSettings, Roles,
+    Settings, SharedSettings, TopicSettings, UpkeepSettings, default_min_insync_replicas,
 };
 pub use sources::Sources;
 pub use topic::{check_topic_setting, check_topic_settings};

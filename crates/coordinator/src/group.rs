@@ -1,5 +1,6 @@
 //! The groups of one partition of `__consumer_offsets`.
 
+mod census;
 mod classic;
 mod consumer;
 mod deletion;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use klamm_protocol::ErrorCode;
 use klamm_types::PartitionIndex;
 
+pub use census::{Census, GroupCensus};
 pub use classic::{Join, JoinOutcome, Joined, JoinedMember, Protocol, SyncRequest, Synced};
 pub use consumer::{
     Beat, ConsumerDescription, ConsumerMemberDescription, Heartbeat, NamedPartitions, by_topic,

@@ -17,4 +17,5 @@ pub use group::{
     Listing, MemberDescription, MemberId, NamedPartitions, Position, Protocol, Refusal,
     SyncRequest, Synced, Text, TopicPartitions, by_topic, partition_for,
 };
+pub use group::{Census, GroupCensus};
 pub use runtime::Pending;

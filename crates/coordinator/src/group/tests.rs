@@ -1,5 +1,7 @@
 mod bench;
+mod expiry;
 mod replay;
+mod simulation;
 mod story;
 
 use std::time::Duration;
@@ -8,7 +10,7 @@ use klamm_protocol::ErrorCode;
 
 use self::bench::{Bench, poll};
 pub use self::bench::{Catalog, commit_request, join_request, settings};
-use super::shard::PENDING_IDS_MAX;
+use super::membership::PENDING_IDS_MAX;
 use super::*;
 use crate::runtime::Machine;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use klamm_config::SharedSettings;
+use klamm_config::{GroupTiming, SharedSettings};
 use klamm_metadata::Topic;
 use klamm_records::Batch;
 use klamm_replication::{
@@ -124,5 +124,12 @@ impl Topics for View {
 
     fn all(&self) -> Box<dyn Iterator<Item = KnownTopic<'_>> + '_> {
         Box::new(self.image().topics().map(|topic| known(topic)))
+    }
+
+    fn group_timing(&self, group: &str, default: GroupTiming) -> GroupTiming {
+        match self.image().group_settings(group) {
+            own if own.is_empty() => default,
+            own => self.settings().group_timing(own, default),
+        }
     }
 }

@@ -1,13 +1,13 @@
 //! Drives a shard as the runtime does, with a clock and a log that the test controls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use klamm_config::GroupSettings;
+use klamm_config::{GroupSettings, GroupTiming, Settings};
 use klamm_protocol::ErrorCode;
 use klamm_types::{Offset, PartitionIndex, Timestamp, TopicId, TopicName};
 
@@ -26,6 +26,7 @@ pub fn settings() -> GroupSettings {
         session_timeout_min: Duration::from_secs(6),
         session_timeout_max: Duration::from_secs(1800),
         size_max: usize::MAX,
+        ..Settings::from_pairs(&[]).unwrap().groups
     }
 }
 
@@ -47,7 +48,13 @@ pub fn join_request(client_id: &str) -> Join {
 pub fn commit_request(topic: &str, partition: i32, offset: i64) -> Commit {
     let position = Position { offset: Offset(offset), leader_epoch: None, metadata: "".into() };
     let topics = vec![(topic.into(), vec![(PartitionIndex(partition), position)])];
-    Commit { member: Identity::default(), generation: -1, retention: None, topics }
+    Commit {
+        member: Identity::default(),
+        generation: -1,
+        knows_member_epochs: true,
+        retention: None,
+        topics,
+    }
 }
 
 pub fn poll<T>(pending: &mut Pending<T>) -> Option<Result<T, ErrorCode>> {
@@ -87,6 +94,18 @@ impl Catalog {
 impl Topics for Catalog {
     fn named(&self, name: &str) -> Option<KnownTopic<'_>> {
         self.ids.get_key_value(name).map(|(name, &id)| KnownTopic { name, id, partition_count: 2 })
+    }
+
+    fn with_id(&self, id: TopicId) -> Option<KnownTopic<'_>> {
+        self.all().find(|topic| topic.id == id)
+    }
+
+    fn all(&self) -> Box<dyn Iterator<Item = KnownTopic<'_>> + '_> {
+        Box::new(self.ids.keys().filter_map(|name| self.named(name)))
+    }
+
+    fn group_timing(&self, _group: &str, default: GroupTiming) -> GroupTiming {
+        default
     }
 }
 
@@ -153,8 +172,8 @@ impl Bench {
     }
 
     pub fn join(&mut self, id: &GroupId, join: Join) -> Pending<JoinOutcome> {
-        let ((ticket, pending), settings) = (Ticket::new(), self.settings.clone());
-        self.step(|shard, step| shard.join(id, join, &settings, ticket, step));
+        let (ticket, pending) = Ticket::new();
+        self.step(|shard, step| shard.join(id, join, ticket, step));
         pending
     }
 
@@ -165,9 +184,31 @@ impl Bench {
     }
 
     pub fn commit(&mut self, id: &GroupId, commit: Commit) -> Vec<Result<(), ErrorCode>> {
-        let settings = self.settings.clone();
-        let outcomes = self.ask(|shard, step| Ok(shard.commit(id, commit, &settings, step)));
+        let outcomes = self.ask(|shard, step| Ok(shard.commit(id, commit, step)));
         outcomes.unwrap_or_else(|error| vec![Err(error)])
+    }
+
+    pub fn beat(&mut self, id: &GroupId, heartbeat: Heartbeat) -> Result<Beat, ErrorCode> {
+        heartbeat.check(&self.settings).map_err(|refusal| refusal.code)?;
+        self.ask(|shard, step| shard.consumer_heartbeat(id, heartbeat, step).map_err(|r| r.code))
+    }
+
+    pub fn configure(&mut self, change: impl FnOnce(&mut GroupSettings)) {
+        change(&mut self.settings);
+        self.shard.settings = Arc::new(self.settings.clone());
+    }
+
+    pub fn now(&self) -> Instant {
+        self.now
+    }
+
+    /// Drops the records among the first `count` that later ones among those replace.
+    pub fn compact(&mut self, count: usize) {
+        let (tail, mut keys) = (self.log.split_off(count), BTreeSet::new());
+        let mut kept: Vec<_> =
+            self.log.drain(..).rev().filter(|old| keys.insert(old.key())).collect();
+        kept.reverse();
+        self.log = [kept, tail].concat();
     }
 
     pub fn advance(&mut self, time: Duration) {
