@@ -256,7 +256,9 @@ fn a_producers_last_batch_stays_as_a_header_from_which_its_sequence_is_rebuilt()
     client.append(topic, 0, &batch_of_keys(&["a", "b"]));
     compacts_to(client, topic, &[4, 5]);
 
-    let header = client.fetch_at(topic, 0, 2).unwrap().remove(0);
+    // As a tool that inspects replicas asks, since Klamm spares consumers a leading empty batch.
+    let request = fetch_request(topic, [(0, 2)]).with_replica_id((-2).into());
+    let header = StoredBatch::decode_all(&client.fetch(12, &request).records).remove(0);
     assert_eq!((header.producer, header.base_sequence), (producer, 2));
     assert_eq!((header.base_offset, header.end_offset(), header.records), (2, 4, vec![]));
     assert_eq!(client.append(topic, 0, &numbered(2)), 2, "a retry");
