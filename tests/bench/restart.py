@@ -76,7 +76,8 @@ def _run_once(cluster: Cluster, stored: int, unflushed: int) -> Sample:
 
     with Admin(cluster.bootstrap) as admin:
         admin.delete_topic(_UNFLUSHED)
-    wait_until("its files are gone", lambda: not any(node.data.glob(f"**/{_UNFLUSHED}-*")))
+    patterns = [f"{_UNFLUSHED}-*", "trash/*"]
+    wait_until("its files are gone", lambda: not any(any(node.data.glob(p)) for p in patterns))
     # No run pays for writing back what came before it.
     os.sync()
     killed = f"After kill -9, {stored:,} MiB stored and {unflushed:,} MiB unflushed, s"
