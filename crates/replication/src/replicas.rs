@@ -22,7 +22,7 @@ use crate::pool::DiskPool;
 use crate::{HostedTopic, Partition, Replica, View, configuring};
 
 pub struct Replicas {
-    node: NodeId,
+    pub(crate) node: NodeId,
     pub(crate) settings: SharedSettings,
     /// Of the directories that could be opened.
     pub(crate) pools: Vec<Arc<DiskPool>>,
