@@ -14,7 +14,7 @@ pub(crate) async fn list(
     call: &Call<'_>,
     request: ListConfigResourcesRequest,
 ) -> ListConfigResourcesResponse {
-    let wanted = match &request.resource_types[..] {
+    let wanted: &[i8] = match &request.resource_types[..] {
         // That version had no other purpose.
         _ if call.version == 0 => &[CLIENT_METRICS],
         [] => &KINDS,
