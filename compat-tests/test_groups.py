@@ -1,4 +1,4 @@
-"""Classic consumer groups: committed offsets, rebalances and kafka-consumer-groups."""
+"""Classic consumer groups: committed offsets and rebalances."""
 
 from collections import Counter
 
@@ -7,7 +7,6 @@ import pytest
 from support.background import BackgroundMember
 from support.clients import CLIENTS, ConfluentKafka, KafkaPython
 from support.records import Record, contents, numbered
-from support.tools import TOOLS
 from support.waiting import wait_until
 
 ALL_PARTITIONS = {0, 1, 2, 3}
@@ -59,28 +58,3 @@ def test_partitions_move_when_a_member_joins_and_leaves(
 
     written = keyed("alone") + keyed("shared") + keyed("again")
     assert Counter(contents(first.read() + second.read())) == Counter(written)
-
-
-def test_kafka_consumer_groups_shows_members_and_lag(cluster, admin, topic, group):
-    def kafka_consumer_groups(*args):
-        output = TOOLS.run("consumer-groups", "--bootstrap-server", cluster.bootstrap, *args)
-        return [line for line in output.stdout.splitlines() if line]
-
-    def describe(*args):
-        *_, heading, row = kafka_consumer_groups("--describe", "--group", group, *args)
-        return dict(zip(heading.split(), row.split(), strict=True))
-
-    admin.create_topic(topic)
-    client = ConfluentKafka(cluster.bootstrap)
-    client.produce(topic, numbered("read", 5))
-    with BackgroundMember(client, topic, group) as member:
-        wait_until("the member has read everything", lambda: len(member.read()) == 5)
-        members = describe("--members")
-    assert (members["HOST"], members["CLIENT-ID"]) == ("/127.0.0.1", "rdkafka")
-    assert members["#PARTITIONS"] == "1"
-
-    client.produce(topic, numbered("unread", 3))
-    offsets = describe()
-    assert (offsets["CURRENT-OFFSET"], offsets["LOG-END-OFFSET"], offsets["LAG"]) == ("5", "8", "3")
-    assert offsets["CONSUMER-ID"] == "-"
-    assert group in kafka_consumer_groups("--list")

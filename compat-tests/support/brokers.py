@@ -16,6 +16,11 @@ Settings = Mapping[str, str | int]
 RACK_AWARE_READS: Settings = {
     "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 }
+# Under the new group protocol, a member otherwise hears of a change up to five seconds late.
+QUICK_HEARTBEATS: Settings = {
+    "group.consumer.heartbeat.interval.ms": 200,
+    "group.consumer.min.heartbeat.interval.ms": 200,
+}
 
 
 class Broker(Protocol):

@@ -110,3 +110,20 @@ class Committer(Background):
             else:
                 # The broker is down or loading, and has promised nothing.
                 stopping.wait(0.02)
+
+
+class Trickle(Background):
+    """Writes a record to every partition, fifty times a second."""
+
+    def __init__(self, bootstrap: str, topic: str, partitions: int) -> None:
+        self._bootstrap = bootstrap
+        self._topic = topic
+        self._partitions = partitions
+
+    def work(self, stopping: Event) -> None:
+        with Producer({"bootstrap.servers": self._bootstrap}) as producer:
+            while not stopping.wait(0.02):
+                for partition in range(self._partitions):
+                    producer.produce(self._topic, "drop", partition=partition)
+            if unsent := producer.flush(PATIENCE_SECONDS):
+                raise TimeoutError(f"{unsent} records were never acknowledged")

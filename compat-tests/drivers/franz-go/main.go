@@ -1,4 +1,5 @@
-// Produces or consumes with franz-go. support/clients/drivers.py describes the interface.
+// Uses franz-go. The argument names an action, whose parameters are a JSON object on standard input.
+// support/clients/drivers.py describes those of produce and consume.
 package main
 
 import (
@@ -37,6 +38,13 @@ type request struct {
 
 	Group string
 	Count int
+
+	Name        string
+	Rebalancing string
+	Journal     string
+
+	Protocol string
+	Seconds  float64
 }
 
 var (
@@ -59,9 +67,15 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	actions := map[string]func(context.Context, request) error{"produce": produce, "consume": consume}
+	actions := map[string]func(context.Context, request) error{
+		"produce": produce,
+		"consume": consume,
+		"member":  member,
+		"settle":  settle,
+		"commit":  commit,
+	}
 	if len(os.Args) != 2 || actions[os.Args[1]] == nil {
-		return errors.New("usage: franz-go-driver produce|consume <request.json")
+		return errors.New("usage: franz-go-driver produce|consume|member|settle|commit <request.json")
 	}
 	var req request
 	if err := json.NewDecoder(os.Stdin).Decode(&req); err != nil {

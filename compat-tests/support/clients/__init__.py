@@ -9,4 +9,13 @@ from .kcat import Kcat
 
 CLIENTS: list[type[Client]] = [Console, Kcat, ConfluentKafka, KafkaPython, FranzGo, KafkaJs]
 
-__all__ = ["CLIENTS", "CODECS", "Client", "ConfluentKafka", "Console", "KafkaPython", "Sending"]
+__all__ = [
+    "CLIENTS",
+    "CODECS",
+    "Client",
+    "ConfluentKafka",
+    "Console",
+    "FranzGo",
+    "KafkaPython",
+    "Sending",
+]

@@ -21,17 +21,17 @@ class _Driver(Client):
     variables: ClassVar[dict[str, str]] = {}
 
     def produce(self, topic: str, records: Sequence[Record], sending: Sending = DEFAULTS) -> None:
-        self._call("produce", topic=topic, records=list(map(asdict, records)), **asdict(sending))
+        self.call("produce", topic=topic, records=list(map(asdict, records)), **asdict(sending))
 
     def consume(self, topic: str, group: str, count: int) -> list[Stored]:
         read = []
-        for fields in json.loads(self._call("consume", topic=topic, group=group, count=count)):
+        for fields in json.loads(self.call("consume", topic=topic, group=group, count=count)):
             record = fields.pop("record")
             headers = tuple((key, value) for key, value in record.pop("headers"))
             read.append(Stored(**fields, record=Record(**record, headers=headers)))
         return read
 
-    def _call(self, action: str, **parameters: object) -> str:
+    def call(self, action: str, **parameters: object) -> str:
         request = json.dumps({"brokers": self.bootstrap.split(","), **parameters})
         return run([*self.command, action], stdin=request, env=os.environ | self.variables).stdout
 
