@@ -3,7 +3,7 @@
 import pytest
 
 from faults.checker import Kind, check
-from faults.history import Commit, Entry, History, Lookup, Reading
+from faults.history import Commit, Entry, History, Lookup, Reading, tick
 from support.java_producer import Send
 
 A, B, C = "p:0:0", "p:0:1", "p:0:2"
@@ -25,6 +25,10 @@ def stored(*values):
 
 def read(*offsets):
     return Reading("consumer", [stored(A, B, C)[offset] for offset in offsets])
+
+
+def read_in(group, *offsets):
+    return Reading("member", read(*offsets).entries, group)
 
 
 def found(sends=(0, 1, 2), log=(A, B, C), readings=(), events=()):
@@ -126,3 +130,44 @@ def test_a_commit_that_was_sent_twice_may_land_late():
 def test_groups_and_partitions_have_their_own_commits():
     events = [Commit("g", 0, 1), Commit("g", 1, 2), Commit("h", 0, 3), Lookup("g", 0, 1)]
     assert found(events=events) == []
+
+
+def test_members_may_take_over_and_read_again():
+    readings = [read_in("g", 0, 1), read_in("g", 1, 2)]
+    assert found(readings=readings, events=[Commit("g", 0, 3), Lookup("g", 0, 3)]) == []
+
+
+@pytest.mark.parametrize("turns", [[(0,), (2,)], [(1, 2)]])
+def test_a_group_skips_a_record(turns):
+    others = [read(0, 1, 2), read_in("h", 0, 1, 2)]
+    readings = [read_in("g", *offsets) for offsets in turns]
+    assert found(readings=readings + others) == [Kind.UNREAD]
+
+
+@pytest.mark.parametrize("offsets", [(), (0, 1)])
+def test_a_group_ends_beyond_what_it_has_read(offsets):
+    kinds = found(readings=[read_in("g", *offsets)], events=[Lookup("g", 0, 3)])
+    assert kinds == [Kind.UNREAD, Kind.LOST_COMMIT]
+
+
+@pytest.mark.parametrize(("answer", "kinds"), [(1, []), (2, []), (None, [Kind.LOST_COMMIT])])
+def test_a_lookup_overlaps_a_commit(answer, kinds):
+    first, began = Commit("g", 0, 1), tick()
+    assert found(events=[first, Commit("g", 0, 2), Lookup("g", 0, answer, began=began)]) == kinds
+
+
+def test_a_lookup_may_find_a_commit_before_its_acknowledgement():
+    began = tick()
+    assert found(events=[Lookup("g", 0, 1), Commit("g", 0, 1, began=began)]) == []
+
+
+@pytest.mark.parametrize(("answer", "kinds"), [(1, [Kind.LOST_COMMIT]), (2, []), (3, [])])
+def test_either_of_two_overlapping_commits_may_win(answer, kinds):
+    first, began = Commit("g", 0, 1), tick()
+    events = [first, Commit("g", 0, 2), Commit("g", 0, 3, began=began), Lookup("g", 0, answer)]
+    assert found(events=events) == kinds
+
+
+def test_a_commit_is_lost_whatever_the_order_of_the_list():
+    events = [Commit("g", 0, 1), Commit("g", 0, 2), Lookup("g", 0, 1)]
+    assert found(events=reversed(events)) == [Kind.LOST_COMMIT]

@@ -20,6 +20,7 @@ from support.cluster import Cluster
 from support.paths import INSTALLED
 
 from . import checker, network
+from .groups import GROUP_SETTINGS
 from .history import Commit, History
 from .inflict import circle, inflicting
 from .plan import NODES, Episode, plan
@@ -33,6 +34,7 @@ _BROKER_SETTINGS: Settings = {
     # Short enough for a leader to drop a follower within a fault.
     "replica.lag.time.max.ms": 1500,
     **RACK_AWARE_READS,
+    **GROUP_SETTINGS,
 }
 # Small segments, so that faults also meet rolls and recovery has several to go through.
 _TOPIC_SETTINGS: Settings = {"min.insync.replicas": 2, "segment.bytes": 1 << 20}
@@ -88,6 +90,8 @@ def judge(history: History) -> bool:
     commits = sum(isinstance(e, Commit) and e.acknowledged for e in history.group_events)
     reads = sum(len(reading.entries) for reading in history.readings)
     say(f"checking {len(history.log):,} records, {reads:,} reads and {commits:,} commits")
+    members = {reading.consumer for reading in history.readings if reading.group}
+    say(f"{len(members):,} members of groups took part")
     anomalies = checker.check(history)
     for kind in checker.Kind:
         if details := [anomaly.detail for anomaly in anomalies if anomaly.kind is kind]:

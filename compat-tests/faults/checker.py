@@ -16,6 +16,7 @@ class Kind(Enum):
     CONTESTED = "offsets that two records claim"
     BACKWARDS = "consumer offsets that go backwards"
     SKIPPED = "offsets that a consumer skipped"
+    UNREAD = "partitions in which a group skipped records"
     LOST_COMMIT = "lost commits"
     FAILED_SEND = "failed sends"
 
@@ -27,7 +28,7 @@ class Anomaly:
 
 
 def check(history: History) -> list[Anomaly]:
-    checks = (_lost, _claims, _reordered, _phantoms, _jumps, _lost_commits, _failed_sends)
+    checks = (_lost, _claims, _reordered, _phantoms, _jumps, _unread, _lost_commits, _failed_sends)
     return [anomaly for find in checks for anomaly in find(history)]
 
 
@@ -123,22 +124,60 @@ def _jumps(history: History) -> Iterator[Anomaly]:
             last[partition] = offset
 
 
-def _lost_commits(history: History) -> Iterator[Anomaly]:
-    acknowledged: dict[tuple[str, int], int] = {}
-    in_doubt: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+def _unread(history: History) -> Iterator[Anomaly]:
+    """Some member must have read each record before the furthest that its group has been."""
+    read: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+    for reading in history.readings:
+        if reading.group is not None:
+            for partition, offset, _ in reading.entries:
+                read[reading.group, partition].add(offset)
+    groups = {reading.group for reading in history.readings}
+    furthest = {key: max(offsets) for key, offsets in read.items()}
     for event in history.group_events:
-        key = event.group, event.partition
+        if event.group in groups:
+            key = event.group, event.partition
+            furthest[key] = max(furthest.get(key, 0), event.offset or 0)
+    for (group, partition), end in furthest.items():
+        if unread := sorted(set(range(end)) - read[group, partition]):
+            yield Anomaly(
+                Kind.UNREAD,
+                f"{group} is at {end} in partition {partition}, but never read {len(unread)}"
+                f" records, from {unread[0]} to {unread[-1]}",
+            )
+
+
+def _lost_commits(history: History) -> Iterator[Anomaly]:
+    """A lookup must find a commit that no acknowledged one had replaced before the lookup began."""
+    commits: defaultdict[tuple[str, int, int | None], list[Commit]] = defaultdict(list)
+    for event in history.group_events:
         if isinstance(event, Commit):
-            if event.acknowledged:
-                acknowledged[key] = event.offset
-            if event.may_land_late or not event.acknowledged:
-                in_doubt[key].add(event.offset)
-        elif event.offset != acknowledged.get(key) and event.offset not in in_doubt[key]:
+            commits[event.group, event.partition, event.offset].append(event)
+
+    # Of the commits that are acknowledged so far, the one that began last.
+    newest: dict[tuple[str, int], Commit] = {}
+    in_turn = sorted(
+        history.group_events, key=lambda e: e.ended if isinstance(e, Commit) else e.began
+    )
+    for event in in_turn:
+        key = event.group, event.partition
+        promise = newest.get(key)
+        if isinstance(event, Commit):
+            if event.acknowledged and (promise is None or event.began > promise.began):
+                newest[key] = event
+        elif (promise is not None or event.offset is not None) and not any(
+            commit.began < event.ended and not _replaces(promise, commit)
+            for commit in commits[*key, event.offset]
+        ):
             yield Anomaly(
                 Kind.LOST_COMMIT,
-                f"{event.group} committed {acknowledged.get(key)} in partition {event.partition},"
-                f" and then found {event.offset}",
+                f"{event.group} committed {promise and promise.offset} in partition"
+                f" {event.partition}, and then found {event.offset}",
             )
+
+
+def _replaces(later: Commit | None, commit: Commit) -> bool:
+    in_doubt = commit.may_land_late or not commit.acknowledged
+    return later is not None and commit.ended < later.began and not in_doubt
 
 
 def _failed_sends(history: History) -> Iterator[Anomaly]:

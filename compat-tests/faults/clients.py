@@ -1,4 +1,4 @@
-"""The librdkafka clients of a run. Each keeps its part of the history."""
+"""The librdkafka clients of a run that are in no group. Each keeps its part of the history."""
 
 import sys
 import time
@@ -16,14 +16,14 @@ from support.brokers import Settings
 from support.java_producer import Send
 from support.waiting import PATIENCE_SECONDS
 
-from .history import Commit, Entry, Lookup, Reading, value_of
+from .history import Entry, Reading, value_of
 
-_TIMEOUT_MS = 1000
+TIMEOUT_MS = 1000
 # Quick to give up on a node, so that faults can be short and retries are many.
 _IMPATIENT = {
     **QUICK_RECONNECT,
-    "socket.timeout.ms": _TIMEOUT_MS,
-    "socket.connection.setup.timeout.ms": _TIMEOUT_MS,
+    "socket.timeout.ms": TIMEOUT_MS,
+    "socket.connection.setup.timeout.ms": TIMEOUT_MS,
     "topic.metadata.refresh.interval.ms": 500,
     "metadata.max.age.ms": 900_000,
     "retry.backoff.max.ms": 100,
@@ -54,7 +54,7 @@ class PacedProducer(Background):
         self._settings: dict[str, Any] = {
             "bootstrap.servers": bootstrap,
             "enable.idempotence": True,
-            "request.timeout.ms": _TIMEOUT_MS,
+            "request.timeout.ms": TIMEOUT_MS,
             **_IMPATIENT,
         }
         self._topic = topic
@@ -100,18 +100,12 @@ class Reader(Background):
     ) -> None:
         self.name = name
         self.readings = [Reading(name)]
-        self._settings: dict[str, Any] = {
-            "bootstrap.servers": bootstrap,
-            "group.id": name,
-            **_IMPATIENT,
-            **_CONSUMING,
-            **settings,
-        }
+        self._settings = consumer_settings(bootstrap, name, settings)
         self._topic = topic
         self._positions = [0] * partitions
 
     def positions(self) -> list[int]:
-        """By partition, the offset up to which its work is done."""
+        """By partition, the offset up to which it has read."""
         self.check()
         return list(self._positions)
 
@@ -120,81 +114,34 @@ class Reader(Background):
             partitions = range(len(self._positions))
             consumer.assign([TopicPartition(self._topic, n, 0) for n in partitions])
             while not stopping.is_set():
-                for entry in self._read_a_while(consumer):
+                for entry in read_a_while(self.name, consumer):
+                    self.readings[0].entries.append(entry)
                     self._positions[entry.partition] = entry.offset + 1
 
-    def _read_a_while(self, consumer: Consumer) -> Iterator[Entry]:
-        deadline = time.monotonic() + _BATCH_SECONDS
-        while (left := deadline - time.monotonic()) > 0:
-            if (message := consumer.poll(left)) is None:
-                continue
-            if error := message.error():
-                if error.fatal() or error.code() == KafkaError._BAD_MSG:
-                    raise KafkaException(error)
-                print(f"consumer {self.name}: {error}", file=sys.stderr)
-                continue
-            partition, offset = message.partition(), message.offset()
-            assert partition is not None
-            assert offset is not None
-            value = (message.value() or b"").decode(errors="replace").rstrip(".")
-            entry = Entry(partition, offset, value)
-            self.readings[-1].entries.append(entry)
-            yield entry
+
+def consumer_settings(bootstrap: str, group: str, settings: Settings) -> dict[str, Any]:
+    return {
+        "bootstrap.servers": bootstrap,
+        "group.id": group,
+        **_IMPATIENT,
+        **_CONSUMING,
+        **settings,
+    }
 
 
-class Member(Reader):
-    """The one member of a group. It commits what it has read, and only that counts as done.
-
-    Before each commit it looks up the last one, whose loss the new one would hide.
-    """
-
-    def __init__(self, name: str, bootstrap: str, topic: str, partitions: int) -> None:
-        super().__init__(name, bootstrap, topic, partitions, {"heartbeat.interval.ms": 500})
-        self.events: list[Commit | Lookup] = []
-        # The next offset of each partition that has given a record in this assignment.
-        self._read_to: dict[int, int] = {}
-
-    def work(self, stopping: Event) -> None:
-        with closing(Consumer(self._settings)) as consumer:
-            consumer.subscribe([self._topic], on_assign=self._begin, on_revoke=self._begin)
-            while not stopping.is_set():
-                for partition, offset, _ in self._read_a_while(consumer):
-                    if partition not in self._read_to:
-                        # It resumes where the cluster says that the group is.
-                        self.events.append(Lookup(self.name, partition, offset or None))
-                    self._read_to[partition] = offset + 1
-                if self._read_to and self._look_up(consumer):
-                    self._commit(consumer)
-
-    def _begin(self, *_: object) -> None:
-        self.readings.append(Reading(self.name))
-        self._read_to = {}
-
-    def _look_up(self, consumer: Consumer) -> bool:
-        partitions = [TopicPartition(self._topic, n) for n in self._read_to]
-        try:
-            answers = consumer.committed(partitions, timeout=_TIMEOUT_MS / 1000)
-        except KafkaException:
-            return False
-        self.events += [
-            Lookup(self.name, each.partition, each.offset if each.offset >= 0 else None)
-            for each in answers
-            if not each.error
-        ]
-        return True
-
-    def _commit(self, consumer: Consumer) -> None:
-        offsets = [TopicPartition(self._topic, n, offset) for n, offset in self._read_to.items()]
-        began = time.monotonic()
-        try:
-            answers = consumer.commit(offsets=offsets, asynchronous=False)
-            acknowledged = {each.partition for each in answers if not each.error}
-        except KafkaException:
-            acknowledged = set()
-        # The library sends a request again, unseen, when it has timed out.
-        retried = time.monotonic() - began >= _TIMEOUT_MS / 1000
-        for each in offsets:
-            done = each.partition in acknowledged
-            self.events.append(Commit(self.name, each.partition, each.offset, done, retried))
-            if done:
-                self._positions[each.partition] = each.offset
+def read_a_while(name: str, consumer: Consumer) -> Iterator[Entry]:
+    deadline = time.monotonic() + _BATCH_SECONDS
+    while (left := deadline - time.monotonic()) > 0:
+        if (message := consumer.poll(left)) is None:
+            continue
+        if error := message.error():
+            if error.fatal() or error.code() == KafkaError._BAD_MSG:
+                raise KafkaException(error)
+            print(f"consumer {name}: {error}", file=sys.stderr)
+            continue
+        partition, offset = message.partition(), message.offset()
+        assert partition is not None
+        assert offset is not None
+        value = (message.value() or b"").decode(errors="replace").rstrip(".")
+        # The history holds each value once for every reader and group.
+        yield Entry(partition, offset, sys.intern(value))

@@ -1,9 +1,13 @@
 """What the clients did and saw during a run, and what the cluster held at its end."""
 
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from support.java_producer import Send
+
+# A clock for all threads that never gives the same moment twice.
+tick = count().__next__
 
 
 def value_of(producer: str, partition: int, place: int) -> str:
@@ -25,12 +29,22 @@ class Reading:
 
     consumer: str
     entries: list[Entry] = field(default_factory=list)
+    # None for a consumer that assigns itself.
+    group: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Commit:
+class GroupEvent:
+    """It is made when its outcome is known. Those of different members may overlap."""
+
     group: str
     partition: int
+    began: int = field(default_factory=tick, kw_only=True)
+    ended: int = field(default_factory=tick, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Commit(GroupEvent):
     offset: int
     acknowledged: bool = True
     # A request of this commit went unanswered, so it may still arrive, even after a later commit.
@@ -38,11 +52,9 @@ class Commit:
 
 
 @dataclass(frozen=True, slots=True)
-class Lookup:
+class Lookup(GroupEvent):
     """The cluster's answer to where a group is in a partition. None means nowhere."""
 
-    group: str
-    partition: int
     offset: int | None
 
 
@@ -51,7 +63,6 @@ class History:
     # By producer. Every send has its outcome.
     sends: dict[str, list[Send]]
     readings: list[Reading]
-    # Each group has one client, which does one thing at a time, in this order.
     group_events: list[Commit | Lookup]
     # The whole topic, in order of offset, after the cluster has recovered from the last fault.
     log: list[Entry]

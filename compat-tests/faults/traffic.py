@@ -13,7 +13,8 @@ from support.java_producer import JavaProducer
 from support.load import Committer
 from support.waiting import wait_until
 
-from .clients import Member, PacedProducer, Reader
+from .clients import PacedProducer, Reader
+from .groups import Group, groups_for
 from .history import Commit, Entry, History, Lookup
 
 _RATE = 50
@@ -39,12 +40,12 @@ class Traffic:
             JavaProducer("java", bootstrap, topic, _RATE, _IMPATIENT_JAVA, cluster.directory),
             PacedProducer(bootstrap, topic, partitions, _RATE),
         ]
-        self._member = Member("member", bootstrap, topic, partitions)
+        self._groups = groups_for(cluster, topic, partitions)
         in_a_rack = {"client.rack": cluster.nodes[0].rack}
-        self._readers = [
+        self._readers: list[Reader | Group] = [
             Reader("of-leaders", bootstrap, topic, partitions, {}),
             Reader("of-followers", bootstrap, topic, partitions, in_a_rack),
-            self._member,
+            *self._groups,
         ]
         self._committer = Committer(cluster, topic, pause_seconds=0.1)
 
@@ -74,14 +75,14 @@ class Traffic:
 
     def history(self) -> History:
         """For after the block."""
-        events = list(self._member.events)
+        events = [event for group in self._groups for event in group.events]
         with Admin(self._cluster.bootstrap) as admin:
             stored = admin.read_log(self._topic)
-            found = admin.committed(self._member.name)
-            events += [
-                Lookup(self._member.name, n, found.get((self._topic, n)))
-                for n in range(self._partitions)
-            ]
+            for name in (each.name for each in self._groups):
+                found = admin.committed(name)
+                events += [
+                    Lookup(name, n, found.get((self._topic, n))) for n in range(self._partitions)
+                ]
             for group, offset in self._committer.acknowledged.items():
                 found = admin.committed(group)
                 events += [Commit(group, 0, offset), Lookup(group, 0, found.get((self._topic, 0)))]
@@ -113,7 +114,7 @@ class Traffic:
             raise TimeoutError(f"{timeout}; only {sorted(offsets)} did") from None
         return offsets
 
-    def _wait_for_reader(self, reader: Reader, goal: dict[int, int]) -> None:
+    def _wait_for_reader(self, reader: Reader | Group, goal: dict[int, int]) -> None:
         def past_goal() -> bool:
             self._cluster.check_alive()
             return all(position > goal[n] for n, position in enumerate(reader.positions()))
