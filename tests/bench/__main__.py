@@ -12,6 +12,7 @@ from support.paths import INSTALLED, TARGET
 
 from . import report
 from .failover import FAULTS, Failover
+from .groups import Groups
 from .restart import Restart
 from .startup import Startup
 from .steady import Steady
@@ -37,6 +38,7 @@ WORKLOADS: list[Workload] = [
     ),
     Restart(),
     Failover(),
+    Groups(),
     Steady(),
 ]
 
@@ -70,6 +72,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--fault", action="append", choices=FAULTS, help="in failover, only this; may be repeated")
     add("--minutes", type=positive, default=10, help="of the steady load (default: %(default)s)")
     add("--stored", type=positive, default=10_240, help="MiB in restart (default: %(default)s)")
+    add("--members", type=positive, default=1000, help="in groups (default: %(default)s)")
     add("--directory", type=Path, default=INSTALLED, help="for data (default: target/compat)")
     args = parser.parse_args()
     if not args.directory.is_dir():
@@ -98,7 +101,13 @@ def measure(workload: Workload, trials: list[Trial], sections: list[str]) -> Non
 def main() -> None:
     args = parse_arguments()
     options = Options(
-        args.runs, args.records, args.minutes, args.stored, args.fault, args.directory.resolve()
+        args.runs,
+        args.records,
+        args.minutes,
+        args.stored,
+        args.members,
+        args.fault,
+        args.directory.resolve(),
     )
     brokers = [prepare() for name, prepare in BROKERS.items() if args.broker in (None, name)]
     sections = [report.preamble()]

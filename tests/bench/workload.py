@@ -41,6 +41,7 @@ class Options:
     records: int | None
     minutes: int
     stored_mib: int
+    members: int
     faults: Sequence[str] | None
     directory: Path
 
