@@ -178,18 +178,24 @@ def test_a_group_is_deleted_once_it_is_empty(admin, tool, members, topic, group,
 
 def formatted(cluster, admin, formatter):
     """The key and value of each record that the formatter prints. A tombstone's is None."""
-    output = TOOLS.run(
-        "console-consumer",
-        f"--bootstrap-server={cluster.bootstrap}",
-        f"--topic={OFFSETS_TOPIC}",
-        "--from-beginning",
-        f"--max-messages={sum(admin.end_offsets(OFFSETS_TOPIC))}",
-        f"--timeout-ms={PATIENCE_SECONDS * 500:.0f}",
-        f"--formatter=org.apache.kafka.tools.consumer.{formatter}",
-    )
-    assert "ERROR" not in output.stderr
+    printed = ""
+    # By partition, since a subscriber would add records of its own group.
+    for partition, end in enumerate(admin.end_offsets(OFFSETS_TOPIC)):
+        if end > 0:
+            output = TOOLS.run(
+                "console-consumer",
+                f"--bootstrap-server={cluster.bootstrap}",
+                f"--topic={OFFSETS_TOPIC}",
+                f"--partition={partition}",
+                "--offset=earliest",
+                f"--max-messages={end}",
+                f"--timeout-ms={PATIENCE_SECONDS * 500:.0f}",
+                f"--formatter=org.apache.kafka.tools.consumer.{formatter}",
+            )
+            assert "ERROR" not in output.stderr
+            printed += output.stdout
     # It puts nothing between the objects.
-    records = json.loads("[" + output.stdout.replace('}{"key"', '},{"key"') + "]")
+    records = json.loads("[" + printed.replace('}{"key"', '},{"key"') + "]")
     return [(each["key"]["data"], each["value"] and each["value"]["data"]) for each in records]
 
 

@@ -22,7 +22,7 @@ from .clients import FranzGo
 from .clients.confluent import stored
 from .journal import Journal
 from .paths import JAVA_DRIVERS, KAFKA_LAUNCHER
-from .process import Output, ProcessError
+from .process import Command, Output, ProcessError
 from .waiting import PATIENCE_SECONDS, wait_until
 
 
@@ -46,24 +46,22 @@ class Seat:
 
     def settings(self, cooperative_assignor: str) -> dict[str, Any]:
         """Those that Java and librdkafka share. Quick heartbeats only shorten the tests."""
-        classic = {"heartbeat.interval.ms": 200}
-        return {
+        settings: dict[str, Any] = {
             "bootstrap.servers": self.bootstrap,
             "client.id": self.name,
             "group.id": self.group,
             "auto.offset.reset": "earliest",
-            **{
-                Rebalancing.EAGER: classic,
-                Rebalancing.COOPERATIVE: classic
-                | {"partition.assignment.strategy": cooperative_assignor},
-                Rebalancing.CONSUMER: {"group.protocol": "consumer"},
-            }[self.rebalancing],
         }
+        if self.rebalancing is Rebalancing.CONSUMER:
+            return settings | {"group.protocol": "consumer"}
+        if self.rebalancing is Rebalancing.COOPERATIVE:
+            settings["partition.assignment.strategy"] = cooperative_assignor
+        return settings | {"heartbeat.interval.ms": 200}
 
 
 @cache
 def _java_host() -> "subprocess.Popen[str]":
-    command = [KAFKA_LAUNCHER, "run-class", JAVA_DRIVERS / "MemberHost.java"]
+    command: Command = [KAFKA_LAUNCHER, "run-class", JAVA_DRIVERS / "MemberHost.java"]
     host = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     atexit.register(host.communicate)
     return host
