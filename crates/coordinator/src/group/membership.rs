@@ -7,7 +7,7 @@ use klamm_protocol::ErrorCode;
 
 use super::consumer::Heartbeat;
 use super::{
-    Beat, GroupId, Identity, Join, JoinOutcome, MemberId, Refusal, Shard, Step, SyncRequest, Synced,
+    Beat, GroupId, GroupState, Identity, Join, JoinOutcome, MemberId, Refusal, Shard, Step, SyncRequest, Synced,
 };
 use crate::runtime::Ticket;
 use crate::wire::TEXT_BYTES_MAX;
@@ -28,7 +28,8 @@ impl Shard {
                 let outcome = group.consumer.join_classic(&join, &fresh_id, &settings, step);
                 // It may have been the successor of the last member of the new protocol.
                 if matches!(outcome, Ok(JoinOutcome::Joined(_))) {
-                    group.downgrade(id, &settings, step);
+                    let is_settled = group.consumer.state() == GroupState::Stable;
+                    group.downgrade(id, is_settled, &settings, step);
                 }
                 step.reply(ticket, outcome);
                 return false;

@@ -67,15 +67,16 @@ impl Group {
         step: &mut Step,
     ) {
         members.iter().for_each(|member| self.consumer.remove_member(member, step));
-        if !members.is_empty() && !self.downgrade(id, settings, step) {
+        if !members.is_empty() && !self.downgrade(id, false, settings, step) {
             self.consumer.raise_epoch(step);
         }
     }
 
     /// Makes it a classic group if only classic members are left. Says whether it did.
+    /// Unless the assignment `is_settled`, they rebalance.
     pub(super) fn downgrade(
         &mut self,
-        id: &GroupId,
+        id: &GroupId, is_settled: bool,
         settings: &GroupSettings,
         step: &mut Step,
     ) -> bool {
@@ -87,7 +88,7 @@ impl Group {
         }
         let Some(stored) = self.as_classic(step) else { return false };
         self.consumer.dissolve(step);
-        self.classic = ClassicGroup::take_over(id.clone(), stored, step);
+        self.classic = ClassicGroup::take_over(id.clone(), stored, is_settled, step);
         true
     }
 

@@ -147,9 +147,7 @@ impl ClassicGroup {
             GroupState::PreparingRebalance => {
                 self.joins.contains_key(id) || self.joins.len() < settings.size_max
             }
-            GroupState::CompletingRebalance | GroupState::Stable => {
-                self.members.get(id).is_some() || self.members.len() < settings.size_max
-            }
+            _ => self.members.get(id).is_some() || self.members.len() < settings.size_max,
         };
         if !has_room {
             return Err(ErrorCode::GroupMaxSizeReached);
@@ -202,7 +200,7 @@ impl ClassicGroup {
             && match self.state {
                 GroupState::CompletingRebalance => true,
                 GroupState::Stable => !self.members.is_leader(&id),
-                GroupState::Empty | GroupState::PreparingRebalance => false,
+                _ => false,
             };
         if is_retry {
             return step.reply(ticket, Ok(JoinOutcome::Joined(self.joined(id))));

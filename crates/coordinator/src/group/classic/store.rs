@@ -88,11 +88,13 @@ impl ClassicGroup {
     }
 
     /// For members that are left over from a group of the new protocol.
-    pub fn take_over(id: GroupId, members: StoredGroup, step: &mut Step) -> Self {
+    pub fn take_over(id: GroupId, members: StoredGroup, is_settled: bool, step: &mut Step) -> Self {
         let mut group = Self { stored: None, ..Self::from_stored(id, Some(Arc::new(members))) };
         group.store(step);
         group.resume(usize::MAX, step);
-        group.rebalance("the last member of the new protocol has gone", step);
+        if !is_settled {
+            group.rebalance("the last member of the new protocol has gone", step);
+        }
         group
     }
 

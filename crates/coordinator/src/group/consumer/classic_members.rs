@@ -11,7 +11,7 @@ use klamm_protocol::ErrorCode;
 use super::{ClassicMember, ConsumerGroup, Member, Progress, Subscription, Timer};
 use crate::group::embedded::{CONSUMER, Subscribed, encode_assignment};
 use crate::group::{
-    Blob, Identity, Join, JoinOutcome, Joined, MemberId, Step, SyncRequest, Synced,
+    Blob, Identity, Join, JoinOutcome, Joined, MemberId, Step, SyncRequest, Synced, Text,
 };
 use crate::runtime::Topics;
 
@@ -47,7 +47,7 @@ impl ConsumerGroup {
     ) -> Result<JoinOutcome, ErrorCode> {
         self.check_room(&join.member, settings)?;
         // The classic members must have a protocol in common, in case they are left to themselves.
-        let is_shared = |name| self.classics().all(|c| c.protocols.iter().any(|p| p.name == *name));
+        let is_shared = |name: &Text| self.classics().all(|c| c.protocols.iter().any(|p| p.name == *name));
         let shared =
             join.protocols.iter().map(|protocol| &protocol.name).find(|name| is_shared(name));
         let ((member, subscribed), _) =

@@ -60,7 +60,7 @@ impl ConsumerGroup {
             id: id.clone(),
             epoch: self.current(id).epoch,
             member: member.clone(),
-            assignment: named(&self.current(id).partitions()),
+            assignment: named(&self.current(id).held().collect()),
             target: named(&self.target(id)),
         });
         ConsumerDescription {

@@ -97,7 +97,7 @@ impl Log for FakeLog {
 
 async fn send(handle: &Handle<Shard>, commit: Commit) -> Pending<()> {
     let call = move |shard: &mut Shard, ticket, step: &mut Step<_>| {
-        let outcomes = shard.commit(&"g".into(), commit, &settings(), step);
+        let outcomes = shard.commit(&"g".into(), commit, step);
         step.reply(ticket, outcomes[0]);
     };
     handle.submit(call).await
