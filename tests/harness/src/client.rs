@@ -2,6 +2,8 @@
 //!
 //! This file frames requests and replies. The submodules add the steps that many tests share.
 
+mod classic_consumer;
+mod consumer;
 mod directories;
 mod groups;
 mod offsets;
@@ -25,9 +27,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
+pub use self::classic_consumer::ClassicConsumer;
+pub use self::consumer::{Consumer, Owner, Partitions, partitions_of, settle};
 pub use self::directories::{StoredReplica, log_dirs_request, move_request};
 pub use self::groups::Member;
-pub use self::offsets::Commit;
+pub use self::offsets::{Commit, delete_groups_request, delete_offsets_request};
 pub use self::partitions::{Election, PartitionState, election_request};
 pub use self::quorum::{Quorum, quorum_request};
 pub use self::records::{

@@ -19,11 +19,12 @@ mod wait;
 pub use batch::{Batch, Codec, Flaw, Producer, Record, StoredBatch, now_ms};
 pub use broker::{Broker, DevCluster, Port, shared};
 pub use client::{
-    Client, Commit, Edit, Election, Member, Outcome, PartitionState, Pending, Quorum,
-    StoredReplica, Topic, answered_versions, delete_records_request, edit_request,
+    ClassicConsumer, Client, Commit, Consumer, Edit, Election, Member, Outcome, Owner,
+    PartitionState, Partitions, Pending, Quorum, StoredReplica, Topic, answered_versions,
+    delete_groups_request, delete_offsets_request, delete_records_request, edit_request,
     election_request, fetch_request, latest, list_offsets_request, log_dirs_request,
-    metadata_request, move_request, new_topic, outcome, produce_request, quorum_request, text,
-    timestamp, unique, versions, versions_from,
+    metadata_request, move_request, new_topic, outcome, partitions_of, produce_request,
+    quorum_request, settle, text, timestamp, unique, versions, versions_from,
 };
 pub use cluster::Cluster;
 pub use http::{HttpReply, Metrics};

@@ -1,12 +1,25 @@
-//! Classic groups and their committed offsets.
+//! Groups of both protocols, and their committed offsets.
 
+pub mod consumer;
+pub mod delete;
 pub mod describe;
+mod expiry;
 pub mod find;
+mod limits;
 pub mod membership;
+mod migration;
 pub mod offsets;
 mod rebalance;
+pub mod takeover;
 
+use kafka_protocol::messages::DescribeGroupsRequest;
 use klamm_harness::*;
+
+/// What DescribeGroups calls a classic group's state. Any other group is `Dead` to it.
+fn classic_state(client: &mut Client, group: &str) -> String {
+    let request = DescribeGroupsRequest::default().with_groups(vec![text(group)]);
+    client.ask(&request).groups[0].group_state.to_string()
+}
 
 /// `__consumer_offsets`, which the first search for a coordinator creates.
 pub fn offsets_topic(client: &mut Client) -> Topic {

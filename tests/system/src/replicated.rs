@@ -9,6 +9,7 @@ mod disaster;
 mod disks;
 mod elections;
 mod forming;
+mod groups;
 mod isr;
 mod logs;
 mod metrics;

@@ -14,7 +14,7 @@ use super::{Client, Commit, Outcome, Pending, latest, outcome, text};
 use crate::{Broker, wait_until};
 
 /// So long that only a test that lowers a timeout sees it run out.
-const LONG_TIMEOUT_MS: i32 = 600_000;
+pub(super) const LONG_TIMEOUT_MS: i32 = 600_000;
 
 /// Its fields go into its requests as they are, so a test can make them wrong.
 pub struct Member {
@@ -25,6 +25,7 @@ pub struct Member {
     pub generation: i32,
     pub session_timeout_ms: i32,
     pub rebalance_timeout_ms: i32,
+    pub protocol_type: &'static str,
     /// In order of preference.
     pub protocols: Vec<&'static str>,
     /// What the group chose at the latest join.
@@ -47,6 +48,7 @@ impl Member {
             generation: -1,
             session_timeout_ms: LONG_TIMEOUT_MS,
             rebalance_timeout_ms: LONG_TIMEOUT_MS,
+            protocol_type: Self::PROTOCOL_TYPE,
             protocols: vec![Self::PROTOCOL],
             chosen_protocol: Self::PROTOCOL.to_owned(),
             metadata: Bytes::from_static(b"subscription"),
@@ -86,7 +88,7 @@ impl Member {
             .with_group_instance_id(self.instance_id.as_deref().map(text))
             .with_session_timeout_ms(self.session_timeout_ms)
             .with_rebalance_timeout_ms(self.rebalance_timeout_ms)
-            .with_protocol_type(text(Self::PROTOCOL_TYPE))
+            .with_protocol_type(text(self.protocol_type))
             .with_protocols(self.protocols.iter().map(protocol).collect())
     }
 
@@ -129,7 +131,7 @@ impl Member {
             .with_member_id(text(&self.id))
             .with_group_instance_id(self.instance_id.as_deref().map(text))
             .with_generation_id(self.generation)
-            .with_protocol_type(Some(text(Self::PROTOCOL_TYPE)))
+            .with_protocol_type(Some(text(self.protocol_type)))
             .with_protocol_name(Some(text(&self.chosen_protocol)))
             .with_assignments(assignments.iter().map(assignment).collect())
     }

@@ -1,4 +1,4 @@
-//! Finding a group's coordinator, and committing and fetching its offsets.
+//! Finding a group's coordinator, and committing, fetching and deleting its offsets.
 
 use kafka_protocol::ResponseError::{
     CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator,
@@ -6,10 +6,16 @@ use kafka_protocol::ResponseError::{
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
+use kafka_protocol::messages::offset_delete_request::{
+    OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
+};
 use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopics,
 };
-use kafka_protocol::messages::{FindCoordinatorRequest, OffsetCommitRequest, OffsetFetchRequest};
+use kafka_protocol::messages::{
+    DeleteGroupsRequest, FindCoordinatorRequest, OffsetCommitRequest, OffsetDeleteRequest,
+    OffsetFetchRequest,
+};
 
 use super::{Client, Outcome, Topic, latest, outcome, text, unique};
 use crate::eventually;
@@ -44,6 +50,24 @@ impl Commit {
     }
 }
 
+pub fn delete_groups_request(groups: &[&str]) -> DeleteGroupsRequest {
+    DeleteGroupsRequest::default()
+        .with_groups_names(groups.iter().map(|group| text(group)).collect())
+}
+
+/// Names one partition of each topic.
+pub fn delete_offsets_request(group: &str, partitions: &[(&Topic, i32)]) -> OffsetDeleteRequest {
+    let topic = |&(topic, partition): &(&Topic, i32)| {
+        let partition = OffsetDeleteRequestPartition::default().with_partition_index(partition);
+        OffsetDeleteRequestTopic::default()
+            .with_name(text(&topic.name))
+            .with_partitions(vec![partition])
+    };
+    OffsetDeleteRequest::default()
+        .with_group_id(text(group))
+        .with_topics(partitions.iter().map(topic).collect())
+}
+
 impl Client {
     /// A new group id, whose coordinator is ready.
     #[track_caller]
@@ -72,6 +96,19 @@ impl Client {
     #[track_caller]
     pub fn commit(&mut self, group: &str, commit: &Commit) -> Outcome {
         self.commit_with(latest::<OffsetCommitRequest>(), &commit.request(group))
+    }
+
+    #[track_caller]
+    pub fn delete_group(&mut self, group: &str) -> Outcome {
+        outcome(self.ask(&delete_groups_request(&[group])).results[0].error_code)
+    }
+
+    /// The reply's own error if it has one, or else the partition's.
+    #[track_caller]
+    pub fn delete_offset(&mut self, group: &str, topic: &Topic, partition: i32) -> Outcome {
+        let reply = self.ask(&delete_offsets_request(group, &[(topic, partition)]));
+        outcome(reply.error_code)?;
+        outcome(reply.topics[0].partitions[0].error_code)
     }
 
     /// The first answer that a consumer would believe: the committed offset, or -1 for none.

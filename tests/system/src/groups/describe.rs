@@ -69,13 +69,15 @@ fn the_state_follows_the_group_through_a_rebalance() {
 }
 
 #[test]
-fn an_unknown_group_is_dead_and_from_version_6_also_not_found() {
-    let group = shared().client().group();
-    for version in versions::<DescribeGroupsRequest>() {
-        let found = describe(version, &group);
-        let expected = if version < 6 { Ok(()) } else { Err(GroupIdNotFound) };
-        assert_eq!((outcome(found.error_code), found.group_state.as_str()), (expected, "Dead"));
-        assert_eq!(found.members, []);
+fn a_group_that_is_unknown_or_of_the_new_protocol_is_dead_and_from_version_6_also_not_found() {
+    let consumer = Consumer::alone(shared(), &shared().client().topic(1));
+    for group in [shared().client().group(), consumer.group] {
+        for version in versions::<DescribeGroupsRequest>() {
+            let found = describe(version, &group);
+            let expected = if version < 6 { Ok(()) } else { Err(GroupIdNotFound) };
+            assert_eq!((outcome(found.error_code), found.group_state.as_str()), (expected, "Dead"));
+            assert_eq!(found.members, []);
+        }
     }
 }
 
@@ -91,29 +93,42 @@ pub fn every_version_lists_groups_with_members_and_groups_with_only_offsets() {
     let mut member = Member::alone(shared());
     let (only_offsets, topic) = (member.client.group(), member.client.topic(1));
     member.client.commit(&only_offsets, &Commit::new(&topic, 0, 1)).unwrap();
-    let groups = [(&member.group, Member::PROTOCOL_TYPE, "Stable"), (&only_offsets, "", "Empty")];
+    let consumer = Consumer::alone(shared(), &topic);
+    let groups = [
+        (&member.group, Member::PROTOCOL_TYPE, "Stable", "classic"),
+        (&only_offsets, "", "Empty", "classic"),
+        (&consumer.group, "consumer", "Stable", "consumer"),
+    ];
     for version in versions::<ListGroupsRequest>() {
-        for (group, protocol_type, state) in groups {
+        for (group, protocol_type, state, group_type) in groups {
             let found =
                 listed(version, &ListGroupsRequest::default(), group).expect("it is listed");
             assert_eq!(found.protocol_type.as_str(), protocol_type);
             assert!(version < 4 || found.group_state.as_str() == state, "{found:?}");
-            assert!(version < 5 || found.group_type.as_str() == "classic", "{found:?}");
+            assert!(version < 5 || found.group_type.as_str() == group_type, "{found:?}");
         }
     }
 }
 
 #[test]
 fn the_list_can_be_filtered_by_state_and_type_in_any_case() {
-    let member = Member::alone(shared());
-    let passes = |states: &[&str], types: &[&str]| {
+    let classic = Member::alone(shared()).group;
+    let consumer = Consumer::alone(shared(), &shared().client().topic(1)).group;
+    let passes = |group: &str, states: &[&str], types: &[&str]| {
         let request = ListGroupsRequest::default()
             .with_states_filter(states.iter().map(|state| text(state)).collect())
             .with_types_filter(types.iter().map(|kind| text(kind)).collect());
-        listed(latest::<ListGroupsRequest>(), &request, &member.group).is_some()
+        listed(latest::<ListGroupsRequest>(), &request, group).is_some()
     };
-    assert!(passes(&["Empty", "STABLE"], &[]));
-    assert!(passes(&["Stable"], &["Classic"]));
-    assert!(!passes(&["Empty"], &[]));
-    assert!(!passes(&[], &["consumer"]));
+    for (group, its_type, other_type) in
+        [(classic, "Classic", "consumer"), (consumer, "CONSUMER", "classic")]
+    {
+        assert!(passes(&group, &["Empty", "STABLE"], &[]));
+        assert!(passes(&group, &["Stable"], &[its_type]));
+        assert!(passes(&group, &[], &[other_type, its_type]));
+        assert!(!passes(&group, &["Empty"], &[its_type]));
+        assert!(!passes(&group, &["Stable"], &[other_type]));
+        assert!(!passes(&group, &["no such state"], &[]));
+        assert!(!passes(&group, &[], &["no such type"]));
+    }
 }

@@ -185,3 +185,35 @@ fn a_static_member_that_returns_keeps_its_assignment_and_fences_its_old_self() {
     assert_eq!(old.leave(), Err(FencedInstanceId));
     assert_eq!(new.heartbeat(), Ok(()));
 }
+
+#[test]
+fn a_static_leader_that_returns_is_told_not_to_assign() {
+    let instance_id = Some("instance".to_owned());
+    let mut old = Member { instance_id: instance_id.clone(), ..Member::of_new_group(shared()) };
+    old.settle();
+    let mut new = Member { instance_id, ..Member::new(shared(), &old.group) };
+    let reply = new.join();
+    assert_eq!(
+        (reply.leader.as_str(), reply.members.len(), reply.skip_assignment),
+        (&*new.id, 1, true)
+    );
+
+    // An older version has no such flag, so the member is told that its old self leads.
+    let reply =
+        new.client.call(FIRST_JOIN_WITH_INSTANCE_IDS, &new.join_request().with_member_id(text("")));
+    assert_eq!(
+        (outcome(reply.error_code), reply.leader.as_str(), reply.members.len()),
+        (Ok(()), &*new.id, 0)
+    );
+}
+
+#[test]
+fn an_administrator_removes_a_static_member_by_its_instance_id() {
+    let instance_id = Some("instance".to_owned());
+    let mut member = Member { instance_id: instance_id.clone(), ..Member::of_new_group(shared()) };
+    member.settle();
+    let mut admin = Member { instance_id, ..Member::new(shared(), &member.group) };
+    assert_eq!(admin.leave(), Ok(()));
+    assert_eq!(admin.leave(), Err(UnknownMemberId));
+    assert_eq!(member.heartbeat(), Err(UnknownMemberId));
+}

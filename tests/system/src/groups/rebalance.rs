@@ -123,3 +123,10 @@ fn a_member_that_does_not_rejoin_is_removed_after_the_rebalance_timeout() {
     assert_eq!(leader.join().members.len(), 1);
     assert_eq!(idle.heartbeat(), Err(UnknownMemberId));
 }
+
+#[test]
+fn a_leader_that_never_assigns_is_removed_after_the_rebalance_timeout() {
+    let mut leader = Member { rebalance_timeout_ms: 300, ..Member::of_new_group(shared()) };
+    leader.join();
+    wait_until("the leader is removed", || leader.heartbeat() == Err(UnknownMemberId));
+}
