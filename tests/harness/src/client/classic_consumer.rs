@@ -65,7 +65,7 @@ impl ClassicConsumer {
             .with_partitions(self.owned.clone());
         let subscription = ConsumerProtocolSubscription::default()
             .with_topics(vec![text(&self.topic.name)])
-            .with_owned_partitions(if self.owned.is_empty() { vec![] } else { vec![owned] })
+            .with_owned_partitions(vec![owned])
             .with_generation_id(self.member.generation);
         self.member.metadata = self.encode(&subscription);
     }

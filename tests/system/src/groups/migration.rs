@@ -50,7 +50,7 @@ fn a_live_group_moves_to_the_new_protocol_and_back_with_its_offsets() {
     }
 }
 
-/// Has both rejoin a classic group, whose leader then gives partitions 0 to 2 to `a`, and 3 to 5 to `b`.
+/// Both rejoin a classic group, whose leader gives `a` partitions 0 to 2, and `b` the rest.
 fn rebalance_classically(a: &mut ClassicConsumer, b: &mut ClassicConsumer) {
     b.prepare_to_join();
     let joining = b.member.start_join();
