@@ -6,7 +6,7 @@ use klamm_harness::*;
 
 use super::consumer::{make_static, pair};
 use super::{classic_state, offsets_topic};
-use crate::upkeep::diligent_broker;
+use crate::upkeep::{consume, diligent_broker};
 use crate::{ENDINGS, MIB, concurrently};
 
 /// Groups in each condition that a coordinator must pass on. One broker must coordinate them all.
@@ -152,7 +152,9 @@ fn groups_survive_the_compaction_of_their_log() {
         client.commit(&busy, &commit).unwrap();
     }
     let offsets = offsets_topic(&mut client);
-    wait_until("the log is compacted", || client.records(&offsets, 0).len() < COMMITS as usize / 2);
+    wait_until("the log is compacted", || {
+        consume(&mut client, &offsets, 0).unwrap().len() < COMMITS as usize / 2
+    });
 
     broker.stop();
     broker.start();

@@ -58,10 +58,10 @@ fn the_state_and_the_assignments_follow_the_group_through_a_change() {
     let group = old.describe();
     assert_eq!(group.group_state.as_str(), "Reconciling");
     assert!(old.epoch < group.assignment_epoch);
-    // A partition that is being given up counts for neither member.
+    // A partition that is being given up still counts for its old owner.
     let sizes =
         group.members.iter().map(|found| (size(&found.assignment), size(&found.target_assignment)));
-    assert_eq!(sizes.collect::<Vec<_>>(), [(1, 1), (0, 1)]);
+    assert_eq!(sizes.collect::<Vec<_>>(), [(2, 1), (0, 1)]);
 
     old.leave().unwrap();
     new.leave().unwrap();

@@ -125,7 +125,7 @@ fn the_previous_epoch_is_forgiven_only_to_a_member_that_claims_nothing_but_its_o
         Err(FencedMemberEpoch)
     );
 
-    let mut idle = Consumer::new(shared(), &member.group, &[]);
+    let mut idle = Consumer::new(shared(), &member.group, &[&Topic::unknown()]);
     settle(&mut [&mut member, &mut other, &mut idle], &[&topic]);
     let current = member.epoch;
     assert!(oldest < previous && previous < current);
