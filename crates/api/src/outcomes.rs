@@ -33,8 +33,11 @@ outcomes! {
     AlterConfigsResponse: |r| each!(r.responses);
     AlterReplicaLogDirsResponse: |r| each!(r.results, partitions);
     ApiVersionsResponse: |r| once(r.error_code);
+    ConsumerGroupDescribeResponse: |r| each!(r.groups);
+    ConsumerGroupHeartbeatResponse: |r| once(r.error_code);
     CreatePartitionsResponse: |r| each!(r.results);
     CreateTopicsResponse: |r| each!(r.topics);
+    DeleteGroupsResponse: |r| each!(r.results);
     DeleteRecordsResponse: |r| each!(r.topics, partitions);
     DeleteTopicsResponse: |r| each!(r.responses);
     DescribeClusterResponse: |r| once(r.error_code);
@@ -52,11 +55,13 @@ outcomes! {
     InitProducerIdResponse: |r| once(r.error_code);
     JoinGroupResponse: |r| once(r.error_code);
     LeaveGroupResponse: |r| once(r.error_code).chain(each!(r.members));
+    ListConfigResourcesResponse: |r| once(r.error_code);
     ListGroupsResponse: |r| once(r.error_code);
     ListOffsetsResponse: |r| each!(r.topics, partitions);
     ListPartitionReassignmentsResponse: |r| once(r.error_code);
     MetadataResponse: |r| each!(r.topics);
     OffsetCommitResponse: |r| each!(r.topics, partitions);
+    OffsetDeleteResponse: |r| once(r.error_code).chain(each!(r.topics, partitions));
     OffsetFetchResponse: |r| once(r.error_code).chain(each!(r.groups));
     OffsetForLeaderEpochResponse: |r| each!(r.topics, partitions);
     ProduceResponse: |r| each!(r.responses, partition_responses);

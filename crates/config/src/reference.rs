@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use crate::dynamic::is_dynamic;
 use crate::key::{Check, Effect, Key, Kind, Preset};
-use crate::table::{broker, foreign, topic};
+use crate::table::{broker, foreign, group, topic};
 use crate::values::{Lookup, Values};
 
 fn page() -> String {
@@ -20,7 +20,7 @@ fn page() -> String {
     [
         include_str!("reference.md").trim_end(),
         "## Broker keys",
-        "`cluster.id`, `http.listener`, `log.dir.reserved.bytes` and `log.scrub.*` are Klamm's own.",
+        "`cluster.id`, `exporter.series.max`, `http.listener`, `log.dir.reserved.bytes` and `log.scrub.*` are Klamm's own.",
         &broker_keys(in_effect),
         "### Broker keys that change at run time",
         "These can be [changed without a restart](operations.md#changing-settings):",
@@ -45,6 +45,9 @@ fn page() -> String {
         "### Topic keys that are refused",
         "Any value but the default is an error.",
         &topic_keys(refused),
+        "## Group keys",
+        "These can be [changed at any time](operations.md#a-groups-settings), within the broker's limits.",
+        &section(group::KEYS, unset.for_group(&unset), in_effect),
     ]
     .join("\n\n")
         + "\n"

@@ -11,6 +11,7 @@ mod elections;
 mod forming;
 mod groups;
 mod isr;
+mod lag;
 mod logs;
 mod metrics;
 mod placement;

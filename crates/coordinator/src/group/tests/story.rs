@@ -121,7 +121,7 @@ impl Stage {
             "describe" => return Some(self.describe()),
             "form" => self.form(command),
             "advance" => self.advance(command),
-            "limit" => self.bench.settings.size_max = subject.parse().unwrap(),
+            "limit" => self.bench.configure(|all| all.size_max = subject.parse().unwrap()),
             "create" => self.bench.change_topics(|topics| topics.create(subject)),
             "delete" => self.bench.change_topics(|topics| topics.delete(subject)),
             "recreate-unseen" => self.bench.topics.create(subject),
