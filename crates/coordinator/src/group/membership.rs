@@ -7,7 +7,8 @@ use klamm_protocol::ErrorCode;
 
 use super::consumer::Heartbeat;
 use super::{
-    Beat, GroupId, GroupState, Identity, Join, JoinOutcome, MemberId, Refusal, Shard, Step, SyncRequest, Synced,
+    Beat, GroupId, GroupState, Identity, Join, JoinOutcome, MemberId, Refusal, Shard, Step,
+    SyncRequest, Synced,
 };
 use crate::runtime::Ticket;
 use crate::wire::TEXT_BYTES_MAX;

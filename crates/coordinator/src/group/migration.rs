@@ -76,7 +76,8 @@ impl Group {
     /// Unless the assignment `is_settled`, they rebalance.
     pub(super) fn downgrade(
         &mut self,
-        id: &GroupId, is_settled: bool,
+        id: &GroupId,
+        is_settled: bool,
         settings: &GroupSettings,
         step: &mut Step,
     ) -> bool {

@@ -47,7 +47,8 @@ impl ConsumerGroup {
     ) -> Result<JoinOutcome, ErrorCode> {
         self.check_room(&join.member, settings)?;
         // The classic members must have a protocol in common, in case they are left to themselves.
-        let is_shared = |name: &Text| self.classics().all(|c| c.protocols.iter().any(|p| p.name == *name));
+        let is_shared =
+            |name: &Text| self.classics().all(|c| c.protocols.iter().any(|p| p.name == *name));
         let shared =
             join.protocols.iter().map(|protocol| &protocol.name).find(|name| is_shared(name));
         let ((member, subscribed), _) =

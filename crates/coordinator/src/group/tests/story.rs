@@ -313,6 +313,7 @@ fn show_member(name: &str, bytes: &[u8]) -> String {
 
 fn show_record(record: &GroupRecord) -> String {
     match record {
+        GroupRecord::Consumer(..) => unreachable!("the stories are of classic groups"),
         GroupRecord::Offset(key, committed) => {
             let offset = committed.as_ref().map(|committed| committed.position.offset.to_string());
             let (topic, index) = &key.partition;

@@ -38,7 +38,9 @@ impl FakeLog {
     }
 
     fn start(&self) -> Handle<Shard> {
-        let (handle, actor) = Handle::new(Shard::new(&settings(), 0), self.clone());
+        let initial_rebalance_delay = Duration::from_millis(1);
+        let settings = klamm_config::GroupSettings { initial_rebalance_delay, ..settings() };
+        let (handle, actor) = Handle::new(Shard::new(&settings, 0), self.clone());
         tokio::spawn(actor);
         handle
     }
@@ -254,10 +256,8 @@ async fn deadlines_and_deleted_topics_need_no_request() {
     handle.wake();
     log.until(|state| state.end == Offset(2)).await;
 
-    let mut settings = settings();
-    settings.initial_rebalance_delay = Duration::from_millis(1);
     let join = handle.submit(move |shard, ticket, step| {
-        shard.join(&"g".into(), join_request("a"), &settings, ticket, step);
+        shard.join(&"g".into(), join_request("a"), ticket, step);
     });
     assert!(matches!(join.await.await, Ok(JoinOutcome::Joined(_))));
 }
