@@ -62,11 +62,15 @@ fn live_state_equals_a_replay() {
                 usize::from(check(&stage, &format!("seed {seed}, {index}: {command}")));
         }
 
-        // Once the clients fall silent, every request is answered and no timer is left.
+        // Once the clients fall silent, every request is answered and only expiry has a timer.
         stage.bench.advance(Duration::from_secs(3600));
         stage.run("describe");
         check(&stage, &format!("seed {seed}"));
-        assert_eq!((stage.waiting(), stage.bench.shard.next_deadline()), (0, None), "seed {seed}");
+        assert_eq!(
+            (stage.waiting(), stage.bench.shard.next_deadline()),
+            (0, stage.bench.shard.expiry.deadline),
+            "seed {seed}"
+        );
         let groups = stage.bench.shard.list();
         assert!(groups.iter().all(|group| group.state == GroupState::Empty), "seed {seed}");
     }

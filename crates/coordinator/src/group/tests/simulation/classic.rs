@@ -7,6 +7,7 @@ use crate::group::embedded::{Subscribed, encode_assignment, parse_assignment};
 use crate::runtime::Pending;
 use crate::wire::Writer;
 
+#[derive(Debug)]
 pub enum Phase {
     MustJoin,
     Joining(Pending<JoinOutcome>),
@@ -16,7 +17,7 @@ pub enum Phase {
 }
 
 impl Consumer {
-    pub fn notice_new_topic(&mut self) {
+    pub fn ask_for_rebalance(&mut self) {
         self.classic = self.classic.take().map(|_| Phase::MustJoin);
     }
 

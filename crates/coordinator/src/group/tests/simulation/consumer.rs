@@ -5,6 +5,7 @@ use super::*;
 
 pub const SESSION: Duration = Duration::from_secs(10);
 
+#[derive(Debug)]
 pub struct Consumer {
     pub identity: Identity,
     /// Or the generation.

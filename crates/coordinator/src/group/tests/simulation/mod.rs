@@ -61,6 +61,12 @@ impl World {
         self.bench.topics.all().flat_map(|topic| [(topic.id, 0), (topic.id, 1)]).collect()
     }
 
+    fn is_stable_with(&self, members: usize) -> bool {
+        let shard = &self.bench.shard;
+        shard.list().iter().all(|group| group.state == GroupState::Stable)
+            && shard.groups.values().map(Group::member_count).sum::<usize>() == members
+    }
+
     fn move_coordinator(&mut self) {
         self.bench.compact(self.random.usize(..=self.bench.log.len()));
         self.bench.fail_over();
@@ -103,7 +109,12 @@ fn run(seed: u64) {
         }
         if tick == 700 {
             world.bench.change_topics(|topics| topics.create("w"));
-            consumers.iter_mut().for_each(Consumer::notice_new_topic);
+            consumers.iter_mut().for_each(Consumer::ask_for_rebalance);
+        }
+        // A classic leader holds a partition back until its owner joins again, which one that has
+        // crashed or lost it meanwhile never does. No coordinator can know that.
+        if tick == 2500 && world.bench.shard.describe(&world.group).is_some() {
+            consumers.iter_mut().for_each(Consumer::ask_for_rebalance);
         }
         let number = world.random.usize(..consumers.len());
         if world.strikes(80) {
@@ -122,12 +133,10 @@ fn run(seed: u64) {
         let mut owned = Partitions::new();
         let mut all = consumers.iter().flat_map(|consumer| &consumer.owned);
         assert!(all.all(|&partition| owned.insert(partition)), "owned twice at tick {tick}");
-        if !world.has_faults
-            && owned == world.partitions()
-            && consumers.iter().all(|c| !c.owned.is_empty())
+        if !world.has_faults && owned == world.partitions() && world.is_stable_with(consumers.len())
         {
             return world.move_coordinator();
         }
-        assert!(tick < 4000, "the group does not settle");
+        assert!(tick < 4000, "it does not settle: {consumers:?}\n{:?}", world.bench.shard.list());
     }
 }
