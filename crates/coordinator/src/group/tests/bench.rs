@@ -227,7 +227,7 @@ impl Bench {
     }
 
     pub fn replayed(&self) -> Shard {
-        let mut shard = Shard::new(&self.settings, self.log.len() as u64 + 1);
+        let mut shard = Shard::new(&self.settings, self.shard.random.clone().u64(..));
         self.log.iter().for_each(|record| shard.replay(record.clone()));
         shard
     }
