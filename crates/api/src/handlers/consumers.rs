@@ -97,7 +97,7 @@ pub(crate) async fn describe(
         groups.push(match outcome {
             Ok(Some(group)) => describe_group(entry, group).with_authorized_operations(operations),
             Ok(None) => {
-                let message = format!("Group {} is not a consumer group.", entry.group_id.as_str());
+                let message = format!("Group {} not found.", entry.group_id.as_str());
                 let entry = entry.with_error_code(ErrorCode::GroupIdNotFound.code());
                 entry.with_error_message(Some(message.into()))
             }
