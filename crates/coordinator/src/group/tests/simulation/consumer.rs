@@ -114,7 +114,8 @@ impl Consumer {
                 self.is_in_touch = true;
                 self.assigned = beat.assignment.or(self.assigned.take());
             }
-            None | Some(Err(ErrorCode::CoordinatorNotAvailable)) => {}
+            // The next heartbeat says what it owns, and the protocol takes that for its last word.
+            None | Some(Err(ErrorCode::CoordinatorNotAvailable)) => self.assigned = None,
             Some(Err(_)) => self.lose_partitions(),
         }
     }
