@@ -35,6 +35,9 @@ pub type Blob = Arc<[u8]>;
 pub type GroupId = Text;
 pub type MemberId = Text;
 
+/// For a write that cannot be split: safely below the default `max.message.bytes`.
+const WRITE_BYTES_MAX: usize = 512 << 10;
+
 type Step = crate::runtime::Step<record::GroupRecord>;
 
 /// Who a request claims to come from.

@@ -10,7 +10,7 @@ use klamm_types::{PartitionIndex, Timestamp};
 use super::consumer::ConsumerGroup;
 use super::offsets::{Committed, OffsetKey, Partition, has_partition};
 use super::sweep::{STEP_BYTES_MAX, tombstone_bytes};
-use super::{Group, GroupId, GroupState, Shard, Step, Text, TopicPartitions};
+use super::{Group, GroupId, GroupState, Shard, Step, Text, TopicPartitions, WRITE_BYTES_MAX};
 
 /// How many groups one step of the search for expired offsets looks at.
 const STEP_GROUPS_MAX: usize = 256;
@@ -67,7 +67,7 @@ impl Shard {
         if group.member_count() > 0 {
             return Err(ErrorCode::NonEmptyGroup);
         }
-        let is_all = self.remove_offsets(id, |_| true, step);
+        let is_all = self.remove_offsets(id, |_| true, WRITE_BYTES_MAX, step);
         if is_all {
             self.dissolve(id, step);
         }
@@ -146,7 +146,8 @@ impl Shard {
         let offsets = group.offsets.iter();
         let expired = offsets.filter(|((topic, _), at)| has_expired(at) && !in_use.includes(topic));
         let expired: BTreeSet<_> = expired.map(|(partition, _)| partition.clone()).collect();
-        let is_done = self.remove_offsets(id, |partition| expired.contains(partition), step);
+        let is_done =
+            self.remove_offsets(id, |partition| expired.contains(partition), STEP_BYTES_MAX, step);
 
         let is_spent = |group: &Group| {
             group.offsets.is_empty() && group.member_count() == 0 && group.classic.is_idle()
@@ -162,6 +163,7 @@ impl Shard {
         &mut self,
         id: &GroupId,
         is_doomed: impl Fn(&Partition) -> bool,
+        bytes_max: usize,
         step: &mut Step,
     ) -> bool {
         let offsets = self.groups.get(id).into_iter().flat_map(|group| &group.offsets);
@@ -171,7 +173,7 @@ impl Shard {
             .map(|(partition, _)| OffsetKey { group: id.clone(), partition: partition.clone() });
         let keys: Vec<_> = keys
             .take_while(|key| {
-                let has_room = bytes < STEP_BYTES_MAX;
+                let has_room = bytes < bytes_max;
                 bytes += tombstone_bytes(key);
                 has_room
             })

@@ -11,6 +11,8 @@ use crate::wire::{Reader, RecordError, Writer};
 pub const CONSUMER: &str = "consumer";
 /// Later versions only add fields at the end.
 const VERSION_MAX: i16 = 3;
+/// Parsed, a list takes many times its size.
+const BYTES_MAX: usize = 1 << 20;
 
 type Named = Vec<(Text, Vec<i32>)>;
 
@@ -24,7 +26,7 @@ pub struct Subscribed {
 
 impl Subscribed {
     pub fn parse(metadata: &[u8]) -> Result<Self, RecordError> {
-        let mut input = Reader::new(metadata);
+        let mut input = open(metadata)?;
         let version = read_version(&mut input)?;
         let topics = input.list(|input| input.text().map(Text::from))?;
         input.nullable_bytes()?;
@@ -48,7 +50,7 @@ impl Subscribed {
 
 /// Fails for one with user data, which only the assignor that wrote it could carry on.
 pub fn parse_assignment(assignment: &[u8], topics: &dyn Topics) -> Result<Partitions, RecordError> {
-    let mut input = Reader::new(assignment);
+    let mut input = open(assignment)?;
     if input.is_at_end() {
         return Ok(Partitions::new());
     }
@@ -73,6 +75,10 @@ pub fn encode_assignment(version: i16, partitions: &Partitions, topics: &dyn Top
     }
     out.put_i32(-1);
     out.into()
+}
+
+fn open(bytes: &[u8]) -> Result<Reader<'_>, RecordError> {
+    (bytes.len() <= BYTES_MAX).then(|| Reader::new(bytes)).ok_or(RecordError::Invalid("size"))
 }
 
 fn read_version(input: &mut Reader<'_>) -> Result<i16, RecordError> {

@@ -36,8 +36,10 @@ impl Shard {
                 return false;
             }
             group.classic.join(join, &fresh_id, &settings, ticket, step);
-            if !group.classic.is_vacant() {
+            if group.consumer.exists() && !group.classic.is_vacant() {
+                let emptied_at = group.consumer.target_epoch().at;
                 group.consumer.dissolve(step);
+                group.classic.store_emptied(emptied_at, step);
             }
             group.classic.is_pending(&fresh_id)
         });

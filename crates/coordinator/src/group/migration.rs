@@ -9,9 +9,12 @@ use klamm_config::GroupSettings;
 use klamm_protocol::ErrorCode;
 
 use super::classic::{ClassicGroup, StoredGroup, StoredMember};
-use super::consumer::{Current, Entry, GroupEpoch, Member, TargetEpoch};
+use super::consumer::{Current, Entry, GroupEpoch, Member, Progress, TargetEpoch};
 use super::embedded::{CONSUMER, parse_assignment};
-use super::{Group, GroupId, Identity, MemberId, Refusal, Step};
+use super::{Group, GroupId, Identity, MemberId, Refusal, Step, WRITE_BYTES_MAX};
+
+/// More than a member takes in a downgrade, besides its names and its opaque fields.
+const MEMBER_OVERHEAD_BYTES: usize = 128;
 
 impl Group {
     /// Ends the classic group, if there is one, and takes its members over.
@@ -32,17 +35,26 @@ impl Group {
             return Err(Refusal::from(ErrorCode::GroupMaxSizeReached));
         }
 
-        let mut entries = Vec::new();
+        let (mut members, mut claims) = (Vec::new(), BTreeMap::<_, usize>::new());
         for (join, assignment) in self.classic.memberships() {
             let (member, subscribed) = Member::of_classic(&join)
                 .ok_or_else(|| refusal("its members are not consumers"))?;
             let target = parse_assignment(&assignment, &*step.topics)
                 .map_err(|_| refusal("only its own assignor understands its assignment"))?;
             // In the middle of a rebalance, a cooperative member holds more than it is assigned.
-            let held = subscribed.owned(&*step.topics).into_iter().chain(target.iter().copied());
-            let assigned = held.map(|partition| (partition, epoch)).collect();
-            let current = Current { epoch, previous_epoch: epoch, assigned, ..Current::default() };
-            let id = join.member.member_id;
+            let held = &subscribed.owned(&*step.topics) | &target;
+            held.iter().for_each(|&partition| *claims.entry(partition).or_default() += 1);
+            members.push((join.member.member_id, member, target, held));
+        }
+
+        let mut entries = Vec::new();
+        for (id, member, target, held) in members {
+            // One that was away may claim what another has got since.
+            let (assigned, revoking): (BTreeMap<_, _>, BTreeMap<_, _>) = (held.into_iter())
+                .map(|partition| (partition, epoch))
+                .partition(|(partition, _)| target.contains(partition) || claims[partition] == 1);
+            let progress = if revoking.is_empty() { Progress::Settled } else { Progress::Revoking };
+            let current = Current { epoch, previous_epoch: epoch, progress, assigned, revoking };
             entries.push(Entry::Member(id.clone(), Some(Arc::new(member))));
             entries.push(Entry::Target(id.clone(), Some(Arc::new(target))));
             entries.push(Entry::Current(id, Some(Arc::new(current))));
@@ -88,6 +100,13 @@ impl Group {
             return false;
         }
         let Some(stored) = self.as_classic(step) else { return false };
+        let bytes = |member: &StoredMember| {
+            let names = 4 * (id.len() + member.identity.member_id.len()) + member.client_id.len();
+            MEMBER_OVERHEAD_BYTES + names + member.metadata.len() + member.assignment.len()
+        };
+        if stored.members.iter().map(bytes).sum::<usize>() > WRITE_BYTES_MAX {
+            return false;
+        }
         self.consumer.dissolve(step);
         self.classic = ClassicGroup::take_over(id.clone(), stored, is_settled, step);
         true

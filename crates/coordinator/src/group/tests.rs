@@ -73,3 +73,24 @@ fn many_offsets_of_a_deleted_topic_go_in_small_writes() {
     assert_eq!((bench.shard.list(), bench.log.len()), (vec![], 10_000));
     assert!(bench.largest_write < 1000, "{}", bench.largest_write);
 }
+
+#[test]
+fn a_static_members_successor_subscribes_afresh_and_heartbeats_slow_down_at_rest() {
+    let (mut bench, group) = (Bench::new(), &"g".into());
+    let join = |id: &str| Heartbeat {
+        member: Identity { member_id: id.into(), instance_id: Some("instance".into()) },
+        rebalance_timeout: Some(Duration::from_secs(1)),
+        owned: Some([].into()),
+        ..Heartbeat::default()
+    };
+    let first = bench.beat(group, Heartbeat { regex: Some("t|u".into()), ..join("a") }).unwrap();
+    assert_eq!((first.assignment.unwrap().len(), first.interval.as_millis()), (4, 100));
+    bench.beat(group, Heartbeat { epoch: Heartbeat::STEP_OUT, ..join("a") }).unwrap();
+    let second =
+        bench.beat(group, Heartbeat { topics: Some(["t".into()].into()), ..join("b") }).unwrap();
+    assert_eq!(second.assignment.unwrap().len(), 2);
+
+    bench.advance(Duration::from_secs(20));
+    let idle = Heartbeat { member: join("b").member, epoch: second.epoch, ..Heartbeat::default() };
+    assert_eq!(bench.beat(group, idle).unwrap().interval, Duration::from_secs(5));
+}

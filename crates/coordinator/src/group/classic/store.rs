@@ -8,6 +8,7 @@ use klamm_types::Timestamp;
 
 use super::members::Member;
 use super::{ClassicGroup, Protocol};
+use crate::group::embedded::CONSUMER;
 use crate::group::record::GroupRecord;
 use crate::group::{Blob, GroupId, GroupState, Identity, MemberId, Step, Text};
 
@@ -52,9 +53,7 @@ impl ClassicGroup {
             stored_at: Some(step.timestamp),
             members: members.collect(),
         });
-        let previous = self.stored.replace(stored.clone());
-        let record = |stored| GroupRecord::Classic(self.id.clone(), stored);
-        step.write(record(Some(stored)), record(previous));
+        self.write(Some(stored), step);
     }
 
     /// No session runs until [`Self::resume`].
@@ -98,16 +97,37 @@ impl ClassicGroup {
         group
     }
 
+    /// Keeps the time that offsets expire from, in case the members on their way in never arrive.
+    pub fn store_emptied(&mut self, at: Timestamp, step: &mut Step) {
+        if self.members.is_empty() {
+            self.protocol_type = CONSUMER.into();
+        }
+        let stored = Arc::new(StoredGroup {
+            protocol_type: CONSUMER.into(),
+            generation: 0,
+            protocol: None,
+            leader: None,
+            stored_at: Some(at),
+            members: Vec::new(),
+        });
+        self.write(Some(stored), step);
+    }
+
+    fn write(&mut self, stored: Option<Arc<StoredGroup>>, step: &mut Step) {
+        let previous = std::mem::replace(&mut self.stored, stored.clone());
+        let record = |stored| GroupRecord::Classic(self.id.clone(), stored);
+        step.write(record(stored), record(previous));
+    }
+
     /// Removes the group's record and its members. Those that wait are told to join again.
     pub fn dissolve(&mut self, step: &mut Step) {
         for id in Vec::from_iter(self.members.iter().map(|member| member.id().clone())) {
             self.remove_member(&id, ErrorCode::RebalanceInProgress, step);
         }
-        let previous = std::mem::replace(self, Self::new(self.id.clone())).stored;
-        if previous.is_some() {
-            let record = |stored| GroupRecord::Classic(self.id.clone(), stored);
-            step.write(record(None), record(previous));
+        if self.stored.is_some() {
+            self.write(None, step);
         }
+        *self = Self::new(self.id.clone());
     }
 
     /// Gives every member a whole session in which to find this coordinator.

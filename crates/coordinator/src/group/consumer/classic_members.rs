@@ -3,6 +3,7 @@
 //! To them the member epoch is the generation, and the group has a leader that they never meet.
 //! A join does what a heartbeat does for others, and a heartbeat only says when to join again.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use klamm_config::GroupSettings;
@@ -11,7 +12,7 @@ use klamm_protocol::ErrorCode;
 use super::{ClassicMember, ConsumerGroup, Member, Progress, Subscription, Timer};
 use crate::group::embedded::{CONSUMER, Subscribed, encode_assignment};
 use crate::group::{
-    Blob, Identity, Join, JoinOutcome, Joined, MemberId, Step, SyncRequest, Synced, Text,
+    Blob, Identity, Join, JoinOutcome, Joined, MemberId, Step, SyncRequest, Synced,
 };
 use crate::runtime::Topics;
 
@@ -47,10 +48,12 @@ impl ConsumerGroup {
     ) -> Result<JoinOutcome, ErrorCode> {
         self.check_room(&join.member, settings)?;
         // The classic members must have a protocol in common, in case they are left to themselves.
-        let is_shared =
-            |name: &Text| self.classics().all(|c| c.protocols.iter().any(|p| p.name == *name));
-        let shared =
-            join.protocols.iter().map(|protocol| &protocol.name).find(|name| is_shared(name));
+        let mut shared: BTreeSet<_> = join.protocols.iter().map(|offered| &offered.name).collect();
+        for classic in self.classics() {
+            let names = classic.protocols.iter().map(|offered| &offered.name);
+            shared = names.filter(|name| shared.contains(name)).collect();
+        }
+        let shared = shared.first();
         let ((member, subscribed), _) =
             Member::of_classic(join).zip(shared).ok_or(ErrorCode::InconsistentGroupProtocol)?;
 

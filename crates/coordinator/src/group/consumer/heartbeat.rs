@@ -135,7 +135,9 @@ impl ConsumerGroup {
             _ => self.check_epoch(heartbeat)?,
         }
         let before = self.current(id);
-        let member = heartbeat.update(&self.members.get(id).cloned().unwrap_or_default());
+        // A join says everything, so a static member inherits no wish of its predecessor's.
+        let old = self.members.get(id).filter(|_| heartbeat.epoch != Heartbeat::JOIN);
+        let member = heartbeat.update(&old.cloned().unwrap_or_default());
         if self.members.get(id).is_none_or(|old| **old != member) {
             self.store_member(id, member, step);
         }

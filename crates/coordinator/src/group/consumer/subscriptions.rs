@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use klamm_types::TopicId;
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
 
 use crate::group::Text;
 use crate::runtime::Topics;
@@ -24,7 +24,15 @@ pub type Resolved = BTreeMap<TopicId, i32>;
 
 pub fn compile(pattern: &str) -> Result<Regex, regex::Error> {
     let pattern = expand_quotes(pattern);
-    let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(REGEX_BYTES_MAX).build();
+    // Names are ASCII. Unicode classes would be huge, and slow to compile whatever the size limit.
+    let mut flags =
+        pattern.split("(?").skip(1).filter_map(|rest| rest.split([':', ')', '<']).next());
+    if flags.any(|flags| flags.contains('u')) {
+        return Err(regex::Error::Syntax("there is no flag u".into()));
+    }
+    let build = |pattern: &str| {
+        RegexBuilder::new(pattern).unicode(false).size_limit(REGEX_BYTES_MAX).build()
+    };
     // By itself first, since the brackets around it could make up for unbalanced ones.
     build(&pattern).and_then(|_| build(&format!("^(?:{pattern})$")))
 }
@@ -85,7 +93,8 @@ impl Subscriptions {
 
     pub fn includes(&self, topic: &str) -> bool {
         self.distinct.iter().any(|(subscription, Shared { regex, .. })| {
-            subscription.names.contains(topic) || regex.as_ref().is_some_and(|r| r.is_match(topic))
+            subscription.names.contains(topic)
+                || regex.as_ref().is_some_and(|r| r.is_match(topic.as_bytes()))
         })
     }
 
@@ -97,10 +106,9 @@ impl Subscriptions {
         }
         for (subscription, shared) in &mut self.distinct {
             let named = subscription.names.iter().filter_map(|name| topics.named(name));
-            let matched = shared
-                .regex
-                .iter()
-                .flat_map(|regex| topics.all().filter(|topic| regex.is_match(topic.name)));
+            let matched = shared.regex.iter().flat_map(|regex| {
+                topics.all().filter(|topic| regex.is_match(topic.name.as_bytes()))
+            });
             let size = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
             shared.topics = named.chain(matched).map(|t| (t.id, size(t.partition_count))).collect();
         }
@@ -129,10 +137,11 @@ mod tests {
 
     #[test]
     fn a_pattern_matches_whole_names_as_in_re2() {
-        let matches = |pattern, name| compile(pattern).unwrap().is_match(name);
+        let matches = |pattern, name: &str| compile(pattern).unwrap().is_match(name.as_bytes());
+        assert!(matches(r"(?i)A[\w.-]{1,64}", "a.b"));
         assert!(matches("a|orders-\\d+", "orders-12") && !matches("a|orders", "my-orders"));
         assert!(matches(r"\Qa.b\E.*", "a.bc") && !matches(r"\Qa.b\E.*", "axbc"));
-        for invalid in ["a)|(b", "[", "a\\", "(?=a)", "((a{1000}){1000}){1000}"] {
+        for invalid in ["a)|(b", "[", "a\\", "(?=a)", "(?iu)a", "((a{1000}){1000}){1000}"] {
             assert!(compile(invalid).is_err(), "{invalid}");
         }
     }

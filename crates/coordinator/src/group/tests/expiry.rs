@@ -53,7 +53,9 @@ fn a_subscribed_topic_keeps_its_offsets_until_a_retention_after_the_last_member_
     assert_eq!(topics_with_offsets(&bench, group), ["t"]);
 
     bench.beat(group, Heartbeat { epoch: Heartbeat::LEAVE, ..member_of_t() }).unwrap();
-    bench.advance(6 * DAY);
+    bench.advance(3 * DAY);
+    bench.join(group, Join { can_retry_with_id: true, ..join_request("one who never comes back") });
+    bench.advance(3 * DAY);
     bench.fail_over();
     bench.advance(DAY / 2);
     assert_eq!(topics_with_offsets(&bench, group), ["t"]);
@@ -76,7 +78,7 @@ fn nothing_expires_in_the_middle_of_a_rebalance() {
 
 #[test]
 fn a_group_with_many_offsets_is_deleted_in_small_writes() {
-    let (mut bench, group) = (bench(), &"g".repeat(1000).into());
+    let (mut bench, group) = (bench(), &"g".repeat(16_000).into());
     for topic in (0..100).map(|number| format!("t{number}")) {
         bench.topics.create(&topic);
         bench.commit(group, commit_request(&topic, 0, 1));
