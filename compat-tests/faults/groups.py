@@ -97,6 +97,10 @@ class Group:
     def __exit__(self, *error: Any) -> None:
         self._taken.__exit__(*error)
 
+    def wind_down(self) -> None:
+        for seat in self._seats:
+            seat.wind_down()
+
     def positions(self) -> list[int]:
         """Only what is committed counts as done."""
         for seat in self._seats:

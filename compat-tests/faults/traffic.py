@@ -59,6 +59,8 @@ class Traffic:
         return self
 
     def __exit__(self, *error: Any) -> None:
+        for reader in self._readers:
+            reader.wind_down()
         self._clients.__exit__(*error)
 
     def wait_for_takeover(self) -> None:

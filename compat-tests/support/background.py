@@ -23,6 +23,10 @@ class Background(ABC):
         self._thread.shutdown()
         self._outcome.result()
 
+    def wind_down(self) -> None:
+        """Asks the work to end without waiting for it, so that many can end side by side."""
+        self._stopping.set()
+
     @abstractmethod
     def work(self, stopping: Event) -> None:
         """Goes on until `stopping` is set."""
