@@ -22,6 +22,21 @@ fn wait_for_listing(client: &mut Client, group: &str, is_listed: bool) {
 }
 
 #[test]
+fn a_groups_own_heartbeat_interval_reaches_its_members() {
+    let mut broker = Broker::new();
+    broker.set("group.consumer.min.heartbeat.interval.ms", "10");
+    broker.start();
+    let client = &mut broker.client();
+    let mut member = Consumer::alone(&broker, &client.topic(1));
+    assert_eq!(client.edit(GROUP, &member.group, &[Set(HEARTBEAT, "37")]), Ok(()));
+    wait_until("it is asked for the new interval", || {
+        let request = member.bare_request();
+        let reply = member.client.call(latest::<ConsumerGroupHeartbeatRequest>(), &request);
+        reply.heartbeat_interval_ms == 37
+    });
+}
+
+#[test]
 fn a_group_that_never_existed_has_settings_over_the_brokers() {
     let (mut client, group) = (shared().client(), unique("group"));
     assert_eq!(client.edit(GROUP, &group, &[Set(SESSION, "50000")]), Ok(()));
