@@ -7,7 +7,7 @@ from support.admin import Admin
 from support.brokers import Kafka, Settings
 from support.clients import ConfluentKafka, FranzGo
 from support.cluster import Cluster
-from support.paths import JAVA_DRIVERS, KAFKA_LAUNCHER, TARGET
+from support.paths import JAVA_DRIVERS, KAFKA_LAUNCHER
 from support.process import run
 from support.records import numbered
 from support.waiting import wait_until
@@ -34,7 +34,6 @@ class Groups:
         )
 
     def run(self, trial: Trial) -> Iterator[Sample]:
-        run([TARGET.parent / "tests" / "install", "franz-go"], timeout=None)
         runs = trial.options.runs or DEFAULT_RUNS
         with trial.new_cluster(
             _KAFKA_DEFAULTS if isinstance(trial.broker, Kafka) else {}
