@@ -4,10 +4,10 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use klamm_storage::{Checkpoint, Chores, Discarded, Rewritten, StorageError};
-use klamm_types::{Offset, PartitionId, Timestamp};
+use klamm_types::{Offset, Timestamp};
 use tokio::time::sleep;
 
-use crate::partition::{Guarded, Site, Slot};
+use crate::guarded::{Guarded, Site, Slot};
 use crate::{Partition, ReadError, Replica, reporting};
 
 /// A wait for `flush.ms` looks this often whether the setting has changed.
@@ -257,33 +257,5 @@ impl Partition {
         if let Err(error) = pool.run(discard).await {
             tracing::error!("cannot remove a deleted partition: {error}");
         }
-    }
-}
-
-impl Guarded {
-    pub fn take_replica(&mut self) -> Result<Replica, ReadError> {
-        self.replica()?;
-        match std::mem::replace(&mut self.slot, Slot::Away) {
-            Slot::Online(replica) => Ok(replica),
-            Slot::Away | Slot::Failed => unreachable!("it was online just now"),
-        }
-    }
-
-    /// Brings a replica that was away up to date with the metadata.
-    pub fn put_back(&mut self, id: PartitionId, replica: Result<Replica, StorageError>) {
-        self.slot = match replica {
-            Ok(mut replica) => {
-                replica.configure(id, self.settings.clone());
-                replica.apply(self.state.clone(), Instant::now());
-                Slot::Online(replica)
-            }
-            Err(error) => {
-                tracing::error!(
-                    "{:?} is offline until a restart: {error}",
-                    self.site.location.path
-                );
-                Slot::Failed
-            }
-        };
     }
 }

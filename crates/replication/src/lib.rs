@@ -10,6 +10,7 @@ mod chores;
 mod configuring;
 mod error;
 mod following;
+mod guarded;
 mod leadership;
 mod loading;
 mod moving;

@@ -10,7 +10,7 @@ use klamm_metadata::Image;
 use klamm_storage::{FoundLog, Location, Log, Repair, StorageError};
 use klamm_types::{NodeId, PartitionId, Timestamp};
 
-use crate::partition::Site;
+use crate::guarded::Site;
 use crate::pool::DiskPool;
 use crate::{Replica, reporting};
 

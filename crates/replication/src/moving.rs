@@ -16,7 +16,7 @@ use klamm_storage::{
 use klamm_types::{PartitionId, Timestamp};
 use tokio::sync::Semaphore;
 
-use crate::partition::{Guarded, Site, Slot};
+use crate::guarded::{Guarded, Site, Slot};
 use crate::pool::DiskPool;
 use crate::upkeep::Throttle;
 use crate::{Partition, Replica, Replicas};

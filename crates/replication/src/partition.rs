@@ -6,24 +6,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use klamm_config::LogSettings;
-use klamm_metadata::request::Fitness;
 use klamm_metadata::{Image, PartitionState};
 use klamm_records::Batch;
 use klamm_storage::{
-    Access, Claim, EpochEnd, FileRange, Location, Read, ReadLimit, Slice, StorageError,
-    TimestampedOffset,
+    Access, Claim, EpochEnd, FileRange, Read, ReadLimit, Slice, StorageError, TimestampedOffset,
 };
-use klamm_types::{LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId};
+use klamm_types::{LeaderEpoch, NodeId, Offset, PartitionId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::agenda::Agendas;
-use crate::chores::Running;
-use crate::moving::Move;
+use crate::guarded::{Guarded, Marks, Site, Slot};
 use crate::pool::DiskPool;
 use crate::replica::Lookup;
-use crate::watcher::Subscribers;
 use crate::{
     Acks, AppendError, Appended, Bounds, FetchPosition, Now, OffsetQuery, ReadError, Reader,
     Replica, Served, Subscription, TopicTraffic,
@@ -48,109 +44,6 @@ pub(crate) struct Home {
     pub traffic: Arc<TopicTraffic>,
     /// How far its records may go in filling the disk.
     pub claim: Claim,
-}
-
-/// Where a partition is stored.
-#[derive(Clone)]
-pub(crate) struct Site {
-    pub pool: Arc<DiskPool>,
-    pub location: Location,
-}
-
-pub(crate) struct Guarded {
-    pub slot: Slot,
-    pub site: Site,
-    pub state: Arc<PartitionState>,
-    pub settings: Arc<LogSettings>,
-    pub running: Running,
-    pub moving: Option<Arc<Move>>,
-    /// The replicas that expired tombstones wait for.
-    pub tombstone_holders: Vec<NodeId>,
-    consumers: Subscribers,
-    followers: Subscribers,
-}
-
-#[expect(clippy::large_enum_variant, reason = "nearly every slot holds a replica")]
-pub(crate) enum Slot {
-    Online(Replica),
-    /// Being truncated or moved, or gone for good.
-    Away,
-    /// Its log could not be opened, or cannot be trusted since.
-    Failed,
-}
-
-/// What others may be waiting for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Marks {
-    epoch: PartitionEpoch,
-    /// `None` unless the replica is online.
-    offsets: Option<Offsets>,
-    proposes: bool,
-    unreported_fitness: Option<Fitness>,
-    is_damaged: bool,
-    wants_trim: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Offsets {
-    bounds: Bounds,
-    end: Offset,
-    flushed: Offset,
-    low_watermark: Option<Offset>,
-}
-
-impl Guarded {
-    pub fn replica(&mut self) -> Result<&mut Replica, ReadError> {
-        match &mut self.slot {
-            Slot::Online(replica) => Ok(replica),
-            Slot::Away => Err(ReadError::NotLeader),
-            Slot::Failed => Err(ReadError::Disk),
-        }
-    }
-
-    fn writable(&mut self) -> Result<&mut Replica, AppendError> {
-        match &mut self.slot {
-            Slot::Online(replica) => Ok(replica),
-            Slot::Away => Err(AppendError::NotLeader),
-            Slot::Failed => Err(AppendError::Disk),
-        }
-    }
-
-    /// `None` if the metadata is right about this replica.
-    pub fn unreported_fitness(&self, node: NodeId) -> Option<Fitness> {
-        let fitness = match &self.slot {
-            Slot::Online(replica) => replica.fitness(),
-            Slot::Away => return None,
-            Slot::Failed => Fitness::Lost,
-        };
-        let is_offline = self.state.offline.contains(&node);
-        let is_reported = match fitness {
-            Fitness::Fit => !is_offline,
-            Fitness::Impaired => is_offline,
-            Fitness::Lost => is_offline && !self.state.eligible.contains(&node),
-        };
-        (!is_reported).then_some(fitness)
-    }
-
-    fn marks(&self, node: NodeId) -> Marks {
-        let replica = match &self.slot {
-            Slot::Online(replica) => Some(replica),
-            Slot::Away | Slot::Failed => None,
-        };
-        Marks {
-            epoch: self.state.epoch,
-            offsets: replica.map(|replica| Offsets {
-                bounds: replica.bounds(),
-                end: replica.log().end(),
-                flushed: replica.log().flushed(),
-                low_watermark: replica.low_watermark(),
-            }),
-            proposes: replica.is_some_and(|replica| replica.isr_proposal().is_some()),
-            unreported_fitness: self.unreported_fitness(node),
-            is_damaged: replica.is_some_and(Replica::is_damaged),
-            wants_trim: replica.is_some_and(Replica::wants_trim),
-        }
-    }
 }
 
 /// One partition's part of a fetch.

@@ -15,9 +15,10 @@ use tokio::sync::{Mutex, watch};
 
 use crate::agenda::Agendas;
 use crate::following::Following;
+use crate::guarded::{Site, Slot};
 use crate::loading::{self, Stored};
 use crate::moving::Mover;
-use crate::partition::{Home, Site, Slot};
+use crate::partition::Home;
 use crate::pool::DiskPool;
 use crate::{HostedTopic, Partition, Replica, View, configuring};
 

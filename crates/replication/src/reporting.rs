@@ -8,7 +8,7 @@ use klamm_storage::Damage;
 use klamm_types::NodeId;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
-use crate::partition::Slot;
+use crate::guarded::Slot;
 use crate::{Replicas, View};
 
 const ISR_SHRINKS: &str = "kafka_server_replicamanager_isrshrinks_total";

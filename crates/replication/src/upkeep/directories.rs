@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use klamm_storage::StorageError;
 use tokio::time::sleep;
 
-use crate::partition::{Guarded, Slot};
+use crate::guarded::{Guarded, Slot};
 use crate::pool::DiskPool;
 use crate::{Partition, Replicas};
 

@@ -161,3 +161,49 @@ impl Reader {
 pub(super) fn is_bad_sector(cause: &io::Error) -> bool {
     Errno::from_io_error(cause) == Some(Errno::IO)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::batch;
+
+    /// Its second sector cannot be read.
+    struct Worn(Vec<u8>);
+
+    impl DiskFile for Worn {
+        fn read_at(&self, buffer: &mut [u8], position: u64, _: Access) -> io::Result<()> {
+            let range = position as usize..position as usize + buffer.len();
+            if range.start < 2 * SECTOR_BYTES && range.end > SECTOR_BYTES {
+                return Err(Errno::IO.into());
+            }
+            buffer.copy_from_slice(&self.0[range]);
+            Ok(())
+        }
+
+        fn write_at(&self, _: &[u8], _: &[u8], _: u64) -> io::Result<()> {
+            Err(Errno::ROFS.into())
+        }
+
+        fn size(&self) -> io::Result<u64> {
+            Ok(self.0.len() as u64)
+        }
+
+        fn truncate(&self, _: u64) -> io::Result<()> {
+            Err(Errno::ROFS.into())
+        }
+
+        fn sync(&self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_bad_sector_costs_only_the_batches_in_it() {
+        let one = batch(0, &[b'x'; 3000]);
+        let (size, file) = (one.len() as u64, Arc::new(Worn(one.repeat(5))));
+        assert!(Reader::new(file.clone(), 5 * size).check(0).is_err());
+        let mut reader = Reader::new(file, 5 * size).salvaging();
+        let sound = [0, 1, 2, 3, 4].map(|number| reader.check(number * size).unwrap().is_ok());
+        assert_eq!(sound, [true, false, false, true, true]);
+    }
+}

@@ -1,4 +1,5 @@
 mod appends;
+mod compaction;
 mod damage;
 mod jobs;
 mod life;
