@@ -60,7 +60,8 @@ impl Log {
     /// clients fail on an answer with nothing but empty batches.
     pub fn read_records(&self, offsets: Range<Offset>) -> Option<Read> {
         let has_more = |Segment { summary, damage, .. }: &&Segment| {
-            summary.records_end > offsets.start.max(summary.base) || !damage.is_empty()
+            summary.records_end > offsets.start.max(summary.base)
+                || damage.iter().any(|known| known.offsets.end > offsets.start)
         };
         let segment = self.segments_from(offsets.start).find(has_more);
         match segment.filter(|segment| segment.summary.base.max(offsets.start) < offsets.end) {

@@ -21,7 +21,8 @@ fn seeds(default: u64) -> std::ops::Range<u64> {
 
 #[test]
 fn a_log_keeps_what_it_must_through_random_faults() {
-    for seed in seeds(150) {
+    // 912 has deleted damage before an empty batch.
+    for seed in seeds(150).chain([912]) {
         let run = std::panic::catch_unwind(|| {
             let mut life = Life::new(seed);
             for _ in 0..120 {
