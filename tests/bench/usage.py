@@ -1,5 +1,8 @@
 """The processor time and memory of a cluster's processes."""
 
+import ctypes
+import os
+import time
 from threading import Event
 
 import psutil
@@ -14,8 +17,15 @@ def _processes(cluster: Cluster) -> list[psutil.Process]:
 
 def cpu_seconds(cluster: Cluster) -> float:
     """User and system time of all threads, since the processes started."""
-    times = [process.cpu_times() for process in _processes(cluster)]
-    return sum(each.user + each.system for each in times)
+    return sum(time.clock_gettime(_cpu_clock(node.server.pid)) for node in cluster.nodes)
+
+
+def _cpu_clock(pid: int) -> int:
+    """It counts nanoseconds, where /proc counts ticks of 10 ms."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return clock.value
 
 
 def resident_bytes(cluster: Cluster) -> int:

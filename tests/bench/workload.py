@@ -17,6 +17,15 @@ DEFAULT_RUNS = 5
 
 # Otherwise a topic's files would be removed a minute after it, in the middle of another run.
 PROMPT_DELETION = {"log.segment.delete.delay.ms": 1000}
+# Where the brokers' defaults differ.
+_ALIKE = {
+    # Klamm would keep each run's topic, and the next run would pay for writing it back.
+    "deleted.topic.retention.ms": 0,
+    # Kafka would fix them at 100 KiB, or 64 KiB for a follower, rather than let the kernel tune them.
+    "socket.send.buffer.bytes": -1,
+    "socket.receive.buffer.bytes": -1,
+    "replica.socket.receive.buffer.bytes": -1,
+}
 
 
 @dataclass(frozen=True)
@@ -63,8 +72,7 @@ class Trial:
         self, settings: Settings | None = None, hosts: Sequence[Host] = (Host(),)
     ) -> Iterator[Cluster]:
         """A cluster that is ready to start. Only a failure leaves anything behind: the logs."""
-        # Klamm would keep each run's topic, and the next run would pay for writing it back.
-        settings = {"deleted.topic.retention.ms": 0, **(settings or {})}
+        settings = {**_ALIKE, **(settings or {})}
         directory = Path(mkdtemp(prefix="bench-", dir=self.options.directory))
         try:
             with Cluster(self.broker, directory, hosts=hosts, settings=settings) as cluster:
