@@ -1,4 +1,4 @@
-//! The requests that bear on where replicas are.
+//! The requests that bear on where replicas are, and on which of them lead.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -57,4 +57,17 @@ pub struct Conditions {
     pub growth: BTreeMap<String, usize>,
     /// For the topics that set none.
     pub observer_racks: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ElectLeaders {
+    pub election: Election,
+    pub partitions: Vec<PartitionId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Election {
+    Preferred,
+    /// Gives a leaderless partition to a live replica, whatever that one may lack.
+    Unclean,
 }
