@@ -4,7 +4,7 @@ use std::path::Path;
 
 use klamm_types::BrokerEpoch;
 
-use super::parse_folder_name;
+use super::folders::parse_folder_name;
 use crate::disk::Disk;
 use crate::error::{At, Result, StorageError, unless_gone};
 use crate::folder::read_topic_id;

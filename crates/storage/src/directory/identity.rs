@@ -4,9 +4,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 
 use klamm_types::{ClusterId, DirectoryId, NodeId};
 
+use super::folders::has_logs;
+use super::{DirectoryError, refused};
+use crate::disk::{Disk, read_whole, replace_durably};
+use crate::error::{At, StorageError};
+
+pub(super) const FILE: &str = "meta.properties";
 const LAYOUT_KEY: &str = "klamm.layout.version";
 const LAYOUT_VERSION: u32 = 1;
 
@@ -20,7 +27,7 @@ pub struct Identity {
 
 impl Identity {
     /// The error completes a sentence about the directory.
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, String> {
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         let values: BTreeMap<_, _> = pairs.map(|(key, value)| (key.trim(), value.trim())).collect();
         let invalid = |key: &str| format!("has no valid {key} in its meta.properties");
@@ -51,4 +58,38 @@ impl fmt::Display for Identity {
         writeln!(f, "directory.id={}", self.directory)?;
         self.cluster.iter().try_for_each(|cluster| writeln!(f, "cluster.id={cluster}"))
     }
+}
+
+/// `None` for a directory that holds nobody's data.
+pub(super) fn read(
+    disk: &dyn Disk,
+    directory: &Path,
+    node: NodeId,
+) -> Result<Option<Identity>, DirectoryError> {
+    let path = directory.join(FILE);
+    let text = match read_whole(disk, &path, 1 << 16).at(&path) {
+        Err(error) if error.is_not_found() => {
+            if has_logs(disk, directory)? {
+                return Err(refused(directory, "holds partitions but no meta.properties"));
+            }
+            return Ok(None);
+        }
+        text => text?,
+    };
+    match Identity::parse(&String::from_utf8_lossy(&text)) {
+        Ok(identity) if identity.node == node => Ok(Some(identity)),
+        Ok(Identity { node: other, .. }) => {
+            Err(refused(directory, format!("belongs to node.id {other}, but this node is {node}")))
+        }
+        Err(reason) => Err(refused(directory, reason)),
+    }
+}
+
+pub(super) fn write(
+    disk: &dyn Disk,
+    directory: &Path,
+    identity: &Identity,
+) -> Result<(), StorageError> {
+    let path = directory.join(FILE);
+    replace_durably(disk, &path, identity.to_string().as_bytes()).at(&path)
 }

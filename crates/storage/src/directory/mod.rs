@@ -1,6 +1,7 @@
 //! One of `log.dirs`: its identity, its lock, and the partitions' folders in it.
 
 mod clean_stop;
+mod folders;
 mod identity;
 mod space;
 #[cfg(test)]
@@ -12,33 +13,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use klamm_types::{
-    BrokerEpoch, ClusterId, DirectoryId, NodeId, PartitionId, PartitionIndex, Timestamp, TopicId,
-    TopicName,
-};
+use klamm_types::{BrokerEpoch, ClusterId, DirectoryId, NodeId};
 use parking_lot::Mutex;
 
+pub use self::folders::FoundLog;
 pub use self::identity::Identity;
 pub use self::space::{Claim, Space};
-use crate::disk::{Capacity, Disk, parent, read_whole, replace_durably};
+use crate::disk::{Capacity, Disk, parent};
 use crate::error::{At, Result, StorageError, unless_gone};
 use crate::files::FileCache;
-use crate::folder::{Location, read_topic_id};
 use crate::log::Checkpoint;
-use crate::versioned::VersionedFile;
 
-const IDENTITY_FILE: &str = "meta.properties";
 const LOCK_FILE: &str = ".lock";
 const PROBE_FILE: &str = ".probe";
-/// On a broker with several directories: the partitions placed in this one, written or not.
-const RESIDENTS_FILE: &str = "residents";
-const RESIDENTS_FORMAT: VersionedFile = VersionedFile { version: 1, bytes_max: 1 << 26 };
-/// Copies of partitions that are on their way here from another directory.
-const INCOMING: &str = "incoming";
-/// Folders that wait to be removed.
-const TRASH: &str = "trash";
-/// Folders that the metadata does not explain. Only an operator removes them.
-const SET_ASIDE: &str = "set-aside";
 
 #[derive(Debug, thiserror::Error)]
 pub enum DirectoryError {
@@ -52,14 +39,6 @@ impl From<StorageError> for DirectoryError {
     fn from(error: StorageError) -> Self {
         Self::Storage(error)
     }
-}
-
-/// A folder that is named like a partition's.
-pub struct FoundLog {
-    pub topic: TopicName,
-    pub index: PartitionIndex,
-    /// Its `topic` is `None` if the folder does not say which topic of that name it belongs to.
-    pub location: Location,
 }
 
 pub struct LogDirectory {
@@ -86,16 +65,16 @@ impl LogDirectory {
     ) -> Result<Self, DirectoryError> {
         disk.create_directory(path).at(path)?;
         // Before the lock too, because taking it creates a file.
-        read_identity(&*disk, path, node)?;
+        identity::read(&*disk, path, node)?;
         let lock = disk.lock(&path.join(LOCK_FILE)).at(path)?;
         let lock = lock.ok_or_else(|| refused(path, "is in use by another process"))?;
 
-        let identity = match read_identity(&*disk, path, node)? {
+        let identity = match identity::read(&*disk, path, node)? {
             Some(identity) => identity,
             None => {
                 let identity = Identity { node, directory: fresh_id, cluster: None };
                 sync_ancestors(&*disk, path)?;
-                write_identity(&*disk, path, &identity)?;
+                identity::write(&*disk, path, &identity)?;
                 identity
             }
         };
@@ -118,7 +97,7 @@ impl LogDirectory {
         path: &Path,
         node: NodeId,
     ) -> Result<Option<Identity>, DirectoryError> {
-        match read_identity(disk, path, node) {
+        match identity::read(disk, path, node) {
             Err(DirectoryError::Storage(error)) if error.is_not_found() => Ok(None),
             identity => identity,
         }
@@ -151,7 +130,7 @@ impl LogDirectory {
     /// Ties the directory to a cluster, whichever it belonged to.
     pub fn transfer(&self, cluster: &ClusterId) -> Result<(), DirectoryError> {
         let identity = Identity { cluster: Some(cluster.clone()), ..self.identity() };
-        write_identity(&*self.disk, &self.path, &identity)?;
+        identity::write(&*self.disk, &self.path, &identity)?;
         *self.identity.lock() = identity;
         Ok(())
     }
@@ -159,7 +138,7 @@ impl LogDirectory {
     /// Durably forgets the clean stop, and drops the moves that were under way. Must come before
     /// the first write to any partition.
     pub fn begin_writing(&self) -> Result<()> {
-        let incoming = self.path.join(INCOMING);
+        let incoming = self.path.join(folders::INCOMING);
         unless_gone(self.disk.remove_tree(&incoming).at(&incoming))?;
         clean_stop::forget(&*self.disk, &self.path)
     }
@@ -212,7 +191,7 @@ impl LogDirectory {
 
     /// Sees whether the directory is still there, and how much room it has beyond `reserved_bytes`.
     pub fn check(&self, reserved_bytes: u64) {
-        let identity = self.path.join(IDENTITY_FILE);
+        let identity = self.path.join(identity::FILE);
         match self.disk.open(&identity).at(&identity).and_then(|_| self.capacity()) {
             Ok(capacity) => self.space.measured(capacity, reserved_bytes),
             Err(error) => self.note_failure(&error),
@@ -222,153 +201,10 @@ impl LogDirectory {
     pub fn capacity(&self) -> Result<Capacity> {
         self.disk.capacity(&self.path).at(&self.path)
     }
-
-    /// Empty if there is no sound list.
-    pub fn read_residents(&self) -> Result<Vec<PartitionId>> {
-        match RESIDENTS_FORMAT.read(&*self.disk, &self.path.join(RESIDENTS_FILE)) {
-            Err(StorageError::Damaged { .. }) => Ok(Vec::new()),
-            residents => residents.map(Option::unwrap_or_default),
-        }
-    }
-
-    pub fn write_residents(&self, residents: &[PartitionId]) -> Result<()> {
-        RESIDENTS_FORMAT.write(&*self.disk, &self.path.join(RESIDENTS_FILE), &residents)
-    }
-
-    /// Where a partition is to be in this directory, and where its copy grows until then. The copy
-    /// goes by the topic's id, since another topic may take the name while it is being written.
-    pub fn places_for(&self, elsewhere: &Location) -> (Location, Location) {
-        let name = elsewhere.path.file_name().unwrap_or_default().to_string_lossy();
-        let place = |name: &str| Location { topic: elsewhere.topic, ..self.subfolder(name) };
-        (place(&name), place(&format!("{INCOMING}/{}", name_by_id(elsewhere))))
-    }
-
-    /// Durably puts a complete copy in its place, or else tries to leave nothing there.
-    pub fn admit(&self, copy: &Location, place: &Location) -> Result<()> {
-        self.move_folder(&copy.path, &place.path)?;
-        let synced = self.disk.sync_directory(parent(&copy.path)).at(&copy.path);
-        synced.and_then(|()| self.sync_names()).inspect_err(|_| _ = self.discard(place))
-    }
-
-    /// Makes it durable which partitions' folders are here.
-    pub fn sync_names(&self) -> Result<()> {
-        self.disk.sync_directory(&self.path).at(&self.path)
-    }
-
-    pub fn partition(&self, topic: &TopicName, id: TopicId, index: PartitionIndex) -> Location {
-        Location { topic: Some(id), ..self.subfolder(&format!("{topic}-{index}")) }
-    }
-
-    /// A place for data that is not a partition's. The name must not end like a partition's.
-    pub fn subfolder(&self, name: &str) -> Location {
-        let (disk, files) = (self.disk.clone(), self.files.clone());
-        Location { disk, files, path: self.path.join(name), topic: None }
-    }
-
-    pub fn has_logs(&self) -> Result<bool> {
-        has_logs(&*self.disk, &self.path)
-    }
-
-    pub fn find_logs(&self) -> Result<Vec<FoundLog>> {
-        let mut found = Vec::new();
-        for entry in self.disk.list(&self.path).at(&self.path)? {
-            if let (None, Some((topic, index))) = (entry.size, parse_folder_name(&entry.name)) {
-                let mut location = self.subfolder(&entry.name);
-                location.topic = read_topic_id(&*self.disk, &location.path)?;
-                found.push(FoundLog { topic, index, location });
-            }
-        }
-        Ok(found)
-    }
-
-    /// For a folder that no log has open. There need not be one.
-    pub fn rename(&self, from: &Location, to: &Location) -> Result<()> {
-        unless_gone(self.disk.rename(&from.path, &to.path).at(&from.path))
-    }
-
-    /// Frees a deleted partition's name at once. [`Self::empty_trash`] frees its space.
-    pub fn discard(&self, location: &Location) -> Result<()> {
-        let target = self.path.join(TRASH).join(name_by_id(location));
-        // The trash may hold the same partition already, or the disk be too full to move it.
-        let removed = (self.move_folder(&location.path, &target))
-            .or_else(|_| self.disk.remove_tree(&location.path).at(&location.path));
-        unless_gone(removed)
-    }
-
-    pub fn empty_trash(&self) -> Result<()> {
-        let _turn = self.emptying.lock();
-        let trash = self.path.join(TRASH);
-        let entries = match self.disk.list(&trash).at(&trash) {
-            Err(error) if error.is_not_found() => return Ok(()),
-            entries => entries?,
-        };
-        entries.into_iter().try_for_each(|entry| {
-            let path = trash.join(entry.name);
-            match entry.size {
-                Some(_) => self.disk.remove_file(&path).at(&path),
-                None => self.disk.remove_tree(&path).at(&path),
-            }
-        })
-    }
-
-    /// Moves a folder out of the way without losing it, and says where to.
-    pub fn set_aside(&self, location: &Location, now: Timestamp) -> Result<PathBuf> {
-        let name = location.path.file_name().unwrap_or_default();
-        let target = self.path.join(SET_ASIDE).join(now.to_string()).join(name);
-        self.move_folder(&location.path, &target)?;
-        for directory in target.ancestors().skip(1).take(3) {
-            self.disk.sync_directory(directory).at(directory)?;
-        }
-        Ok(target)
-    }
-
-    fn move_folder(&self, from: &Path, to: &Path) -> Result<()> {
-        self.disk.create_directory(parent(to)).at(to)?;
-        self.disk.rename(from, to).at(from)
-    }
-}
-
-fn has_logs(disk: &dyn Disk, directory: &Path) -> Result<bool> {
-    let entries = disk.list(directory).at(directory)?;
-    Ok(entries.iter().any(|entry| entry.size.is_none() && parse_folder_name(&entry.name).is_some()))
-}
-
-fn name_by_id(location: &Location) -> String {
-    let name = location.path.file_name().unwrap_or_default().to_string_lossy();
-    format!(
-        "{}-{}",
-        location.topic.unwrap_or_default(),
-        name.rsplit('-').next().unwrap_or_default()
-    )
 }
 
 fn refused(path: &Path, reason: impl Into<String>) -> DirectoryError {
     DirectoryError::Refused { path: path.into(), reason: reason.into() }
-}
-
-/// `None` for a directory that holds nobody's data.
-fn read_identity(
-    disk: &dyn Disk,
-    directory: &Path,
-    node: NodeId,
-) -> Result<Option<Identity>, DirectoryError> {
-    let path = directory.join(IDENTITY_FILE);
-    let text = match read_whole(disk, &path, 1 << 16).at(&path) {
-        Err(error) if error.is_not_found() => {
-            if has_logs(disk, directory)? {
-                return Err(refused(directory, "holds partitions but no meta.properties"));
-            }
-            return Ok(None);
-        }
-        text => text?,
-    };
-    match Identity::parse(&String::from_utf8_lossy(&text)) {
-        Ok(identity) if identity.node == node => Ok(Some(identity)),
-        Ok(Identity { node: other, .. }) => {
-            Err(refused(directory, format!("belongs to node.id {other}, but this node is {node}")))
-        }
-        Err(reason) => Err(refused(directory, reason)),
-    }
 }
 
 /// Makes the path to a new directory durable, however much of it is new.
@@ -381,15 +217,4 @@ fn sync_ancestors(disk: &dyn Disk, directory: &Path) -> Result<()> {
         Err(error) if not_ours.contains(&error.kind()) => Ok(()),
         synced => synced.at(above),
     })
-}
-
-fn write_identity(disk: &dyn Disk, directory: &Path, identity: &Identity) -> Result<()> {
-    let path = directory.join(IDENTITY_FILE);
-    replace_durably(disk, &path, identity.to_string().as_bytes()).at(&path)
-}
-
-fn parse_folder_name(name: &str) -> Option<(TopicName, PartitionIndex)> {
-    let (topic, digits) = name.rsplit_once('-')?;
-    let index = PartitionIndex(digits.parse().ok()?);
-    (index.to_string() == digits).then_some((topic.parse().ok()?, index))
 }

@@ -1,8 +1,11 @@
 use fastrand::Rng;
-use klamm_types::Offset;
+use klamm_types::{Offset, PartitionIndex, TopicId};
 
+use super::folders::TRASH;
 use super::*;
 use crate::fixture::{NOW, TOPIC, fill, limits, put, tree};
+use crate::folder::Location;
+use crate::versioned::VersionedFile;
 use crate::{FakeDisk, Log, Repair};
 
 const PATH: &str = "/var/lib/klamm";
@@ -92,10 +95,10 @@ fn a_directory_in_use_or_of_another_node_is_refused() {
 fn data_that_is_not_ours_is_refused() {
     let kafka = "#\n#Mon Jan 05\ncluster.id=abc\nnode.id=1\nversion=1\n";
     let cases: [(&str, &[u8], &str); 5] = [
-        (IDENTITY_FILE, kafka.as_bytes(), "Apache Kafka"),
-        (IDENTITY_FILE, b"version=1\nklamm.layout.version=2\n", "newer Klamm"),
-        (IDENTITY_FILE, b"klamm.layout.version=1\nnode.id=1\n", "directory.id"),
-        (IDENTITY_FILE, b"\xff\0=\n=", "no valid"),
+        (identity::FILE, kafka.as_bytes(), "Apache Kafka"),
+        (identity::FILE, b"version=1\nklamm.layout.version=2\n", "newer Klamm"),
+        (identity::FILE, b"klamm.layout.version=1\nnode.id=1\n", "directory.id"),
+        (identity::FILE, b"\xff\0=\n=", "no valid"),
         ("orders-0/partition.metadata", b"", "no meta.properties"),
     ];
     for (name, contents, reason) in cases {
@@ -109,7 +112,7 @@ fn data_that_is_not_ours_is_refused() {
 #[test]
 fn kafkas_directory_does_not_even_get_a_lock_file() {
     let root = tempfile::tempdir().unwrap();
-    std::fs::write(root.path().join(IDENTITY_FILE), "version=1\nnode.id=1\n").unwrap();
+    std::fs::write(root.path().join(identity::FILE), "version=1\nnode.id=1\n").unwrap();
     let (disk, files) = (Arc::new(crate::RealDisk::NATIVE), FileCache::new(1));
     assert!(
         LogDirectory::open(disk, files, root.path(), NodeId(1), DirectoryId::random()).is_err()
