@@ -10,6 +10,7 @@ use crate::key::Key;
 use crate::listeners::protocol_named;
 use crate::sources::{Entries, trim};
 use crate::table::client::*;
+use crate::table::security::STORES;
 use crate::values::Values;
 use crate::{Login, SettingError, Sources, TlsSettings, Warning, sasl, table, tls};
 
@@ -40,7 +41,7 @@ impl ClientSettings {
     }
 
     fn from_entries(entries: &Entries, warnings: &mut Vec<Warning>) -> Result<Self, SettingError> {
-        let keys = [KEYS, SHARED].concat();
+        let keys = [KEYS, STORES, SHARED].concat();
         let mut values = Values::default();
         for (name, entry) in entries {
             match table::find(&keys, name) {

@@ -34,19 +34,6 @@ const LIMITS: &[&Key] = &[
     PARTITIONS_MAX,
 ];
 
-const STORES: &[&Key] = &[
-    KEYSTORE_LOCATION,
-    KEYSTORE_TYPE,
-    KEYSTORE_PASSWORD,
-    KEY_PASSWORD,
-    KEYSTORE_KEY,
-    KEYSTORE_CHAIN,
-    TRUSTSTORE_LOCATION,
-    TRUSTSTORE_TYPE,
-    TRUSTSTORE_PASSWORD,
-    TRUSTSTORE_CERTIFICATES,
-];
-
 /// Each with the limit that it must stay within. Without tiered storage Kafka only checks them too.
 const LOCAL_RETENTION: [(&Key, &Key); 2] =
     [(LOCAL_RETENTION_MS, RETENTION_MS), (LOCAL_RETENTION_BYTES, RETENTION_BYTES)];

@@ -27,18 +27,8 @@ keys! {
         .doc("For how long a request is tried again, once the cluster has been found.");
 }
 
-/// Those that a client has in common with a node.
+/// Those that a client has in common with a node, besides [`STORES`].
 pub const SHARED: &[&Key] = &[
-    KEYSTORE_LOCATION,
-    KEYSTORE_TYPE,
-    KEYSTORE_PASSWORD,
-    KEY_PASSWORD,
-    KEYSTORE_KEY,
-    KEYSTORE_CHAIN,
-    TRUSTSTORE_LOCATION,
-    TRUSTSTORE_TYPE,
-    TRUSTSTORE_PASSWORD,
-    TRUSTSTORE_CERTIFICATES,
     TLS_VERSIONS,
     CIPHER_SUITES,
     ENDPOINT_IDENTIFICATION,

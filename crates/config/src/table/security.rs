@@ -236,3 +236,17 @@ keys! {
         .effect(Refused("Klamm expands no variables, so values must be written out"))
         .doc("The plug-ins that fetch values from elsewhere.");
 }
+
+/// The keys of a key store and of a trust store.
+pub const STORES: &[&Key] = &[
+    KEYSTORE_LOCATION,
+    KEYSTORE_TYPE,
+    KEYSTORE_PASSWORD,
+    KEY_PASSWORD,
+    KEYSTORE_KEY,
+    KEYSTORE_CHAIN,
+    TRUSTSTORE_LOCATION,
+    TRUSTSTORE_TYPE,
+    TRUSTSTORE_PASSWORD,
+    TRUSTSTORE_CERTIFICATES,
+];
