@@ -11,7 +11,8 @@ use crate::disk::read_whole;
 use crate::error::Result;
 use crate::folder::FileKind;
 use crate::{
-    Access, AppendError, Appended, Disk, FakeDisk, FileCache, Location, Log, Repair, SegmentLimits,
+    Access, AppendError, Appended, Compaction, Disk, FakeDisk, FileCache, Location, Log, Repair,
+    SegmentLimits,
 };
 
 pub const NOW: Timestamp = Timestamp(1_000_000);
@@ -26,6 +27,16 @@ pub fn limits() -> SegmentLimits {
 
 pub fn unpaced(_: crate::Io) -> Result<()> {
     Ok(())
+}
+
+/// Takes a compaction to its end.
+pub fn run_pass(log: &mut Log, mut pass: Compaction) {
+    while let Some(rewritten) = pass.rewrite_next(&mut unpaced).unwrap() {
+        let mut swap = log.begin_swap(rewritten).ok().unwrap();
+        swap.run().unwrap();
+        log.finish_swap(swap).unwrap().remove().unwrap();
+    }
+    log.finish_compaction(&pass);
 }
 
 pub fn batch(timestamp: i64, value: &[u8]) -> Vec<u8> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use klamm_records::{Batch, BatchBuilder, HEADER_BYTES, Header, batches};
 use klamm_types::{LeaderEpoch, Offset};
 
-use crate::fixture::{NOW, Site, contents, unpaced};
+use crate::fixture::{NOW, Site, contents, run_pass};
 use crate::{Access, CompactionRules, Copied, Log};
 
 /// Copies a batch of one record to `offset`, as from a compacted leader.
@@ -35,13 +35,8 @@ fn compact(log: &mut Log) {
     };
     log.roll_for_compaction(&rules);
     log.checkpoint(log.end()).unwrap();
-    let mut pass = log.begin_compaction(&rules).unwrap();
-    while let Some(rewritten) = pass.rewrite_next(&mut unpaced).unwrap() {
-        let mut swap = log.begin_swap(rewritten).ok().unwrap();
-        swap.run().unwrap();
-        log.finish_swap(swap).unwrap().remove().unwrap();
-    }
-    log.finish_compaction(&pass);
+    let pass = log.begin_compaction(&rules).unwrap();
+    run_pass(log, pass);
 }
 
 /// Each batch's offset and number of records.

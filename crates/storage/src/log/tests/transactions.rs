@@ -9,7 +9,7 @@ use fastrand::Rng;
 use klamm_records::{BatchBuilder, Marker, batches};
 use klamm_types::{LeaderEpoch, Offset, Outcome, Producer, ProducerId, Timestamp};
 
-use crate::fixture::{NOW, Site, append, contents, unpaced};
+use crate::fixture::{NOW, Site, append, contents, run_pass};
 use crate::folder::FileKind;
 use crate::{Access, CompactionRules, Copied, Disk, Log, ReadLimit, StorageError};
 
@@ -115,13 +115,8 @@ fn compact(log: &mut Log, committed: Offset, map_bytes: usize, now: Timestamp) {
     };
     log.roll_for_compaction(&rules);
     log.flush().unwrap();
-    let Some(mut pass) = log.begin_compaction(&rules) else { return };
-    while let Some(rewritten) = pass.rewrite_next(&mut unpaced).unwrap() {
-        let mut swap = log.begin_swap(rewritten).ok().unwrap();
-        swap.run().unwrap();
-        log.finish_swap(swap).unwrap().remove().unwrap();
-    }
-    log.finish_compaction(&pass);
+    let Some(pass) = log.begin_compaction(&rules) else { return };
+    run_pass(log, pass);
 }
 
 fn copy_of(log: &Log) -> Log {
