@@ -1,13 +1,13 @@
 """The differences that stand. Each rule names the row of docs/compatibility.md that says why."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
 
 from .codec import NO_UUID, api_keys
-from .compare import ABSENT, IDENTITY, Difference, error_codes
+from .compare import ABSENT, Difference, error_codes
+from .search import asked_in, codes_of, has_twins, lone_item, scalars_in, twins_in, values_in
 from .wire import Outcome, Request, Silence
 
 _UNKNOWN_SERVER_ERROR, _INVALID_CONFIG, _INVALID_REQUEST, _INVALID_RECORD = -1, 40, 42, 87
@@ -62,63 +62,10 @@ class Rule:
     after: str | None = None
 
 
-def _codes(difference: Difference) -> tuple[int, int] | None:
-    is_code = difference.path.endswith("ErrorCode")
-    return (difference.kafka, difference.klamm) if is_code else None
-
-
-def _values(part: Any, *names: str) -> Iterator[Any]:
-    """Those of all fields with these names, at any depth."""
-    if isinstance(part, dict):
-        yield from (part[name] for name in names if name in part)
-        part = list(part.values())
-    if isinstance(part, list):
-        for item in part:
-            yield from _values(item, *names)
-
-
-def _asked(difference: Difference, *names: str) -> list[Any]:
-    return list(_values(difference.request.body, *names))
-
-
-def _twins(part: Any) -> Iterator[Any]:
-    """The items that an array anywhere in a request names twice."""
-    if isinstance(part, dict):
-        part = list(part.values())
-    elif isinstance(part, list):
-        names = [_name_of(item) for item in part]
-        yield from (item for item, name in zip(part, names, strict=True) if names.count(name) > 1)
-    if isinstance(part, list):
-        for item in part:
-            yield from _twins(item)
-
-
-def _has_twins(request: Request) -> bool:
-    return any(True for _ in _twins(request.body))
-
-
-def _scalars(part: Any) -> set[Any]:
-    if isinstance(part, dict | list):
-        return set().union(*map(_scalars, part.values() if isinstance(part, dict) else part))
-    return {part} if isinstance(part, str | int | UUID) else set()
-
-
-def _lone_item(difference: Difference) -> Any:
-    """The item of an array that only one of the replies has."""
-    items = [item for item in (difference.kafka, difference.klamm) if item != ABSENT]
-    return items[0] if len(items) == 1 else None
-
-
 def _is_twins_answer(difference: Difference) -> bool:
     """Whether one reply has an item more, which shares a name with what was asked twice."""
-    repeated = _scalars(list(_twins(difference.request.body)))
-    return bool(repeated & _scalars(_lone_item(difference)))
-
-
-def _name_of(item: Any) -> Any:
-    is_struct = isinstance(item, dict)
-    keys = (*IDENTITY, "EntityType", "Path")
-    return (is_struct and [item[key] for key in keys if key in item]) or item
+    repeated = scalars_in(list(twins_in(difference.request.body)))
+    return bool(repeated & scalars_in(lone_item(difference)))
 
 
 def _is_hollow(item: Any) -> bool:
@@ -135,7 +82,7 @@ def _is_hollow(item: Any) -> bool:
 def _lacks_hollow_topic(difference: Difference) -> bool:
     if difference.path == "AllowReplicationFactorChange":
         return not difference.request.body["Topics"]
-    return _is_hollow(_lone_item(difference))
+    return _is_hollow(lone_item(difference))
 
 
 def _is_newer_api(difference: Difference) -> bool:
@@ -163,7 +110,7 @@ def _has_senseless_acl_number(difference: Difference) -> bool:
         ("PermissionType",): range(least, 4),
     }
     return any(
-        n not in known for names, known in ranges.items() for n in _asked(difference, *names)
+        n not in known for names, known in ranges.items() for n in asked_in(difference, *names)
     )
 
 
@@ -176,7 +123,7 @@ def _has_vague_topic(difference: Difference) -> bool:
 
 
 def _has_senseless_read_limit(difference: Difference) -> bool:
-    limits = _asked(difference, "MaxBytes", "PartitionMaxBytes")
+    limits = asked_in(difference, "MaxBytes", "PartitionMaxBytes")
     return min(limits, default=0) < 0 or difference.request.body.get("IsolationLevel", 0) not in (
         0,
         1,
@@ -187,8 +134,8 @@ def _lacks_crowded(difference: Difference) -> bool:
     """Whether Kafka left out partitions that Klamm lists with no error and no records."""
     if difference.kafka != ABSENT or difference.request.body.get("SessionEpoch", 0) <= 0:
         return False
-    is_empty = not any(_values(difference.klamm, "ErrorCode", "Records"))
-    return is_empty and min(_values(difference.klamm, "HighWatermark"), default=0) > 0
+    is_empty = not any(values_in(difference.klamm, "ErrorCode", "Records"))
+    return is_empty and min(values_in(difference.klamm, "HighWatermark"), default=0) > 0
 
 
 def _is_aborted_later(difference: Difference) -> bool:
@@ -221,7 +168,7 @@ def _is_newest_deleted(difference: Difference) -> bool:
 
 
 def _has_illegal_name(difference: Difference) -> bool:
-    return any(not 0 < len(name) < 250 or " " in name for name in _asked(difference, "Topic"))
+    return any(not 0 < len(name) < 250 or " " in name for name in asked_in(difference, "Topic"))
 
 
 def _is_about(difference: Difference, key: str) -> bool:
@@ -234,7 +181,9 @@ def _alters_brokers(difference: Difference, *names: str) -> bool:
 
 
 def _updates(difference: Difference, *features: str) -> bool:
-    return _codes(difference) == (0, 95) and bool({*features} & {*_asked(difference, "Feature")})
+    return codes_of(difference) == (0, 95) and bool(
+        {*features} & {*asked_in(difference, "Feature")}
+    )
 
 
 RULES = [
@@ -249,7 +198,7 @@ RULES = [
         "Setting an unknown feature to level 0",
         ("UpdateFeatures",),
         lambda d: (
-            _codes(d) == (95, 0)
+            codes_of(d) == (95, 0)
             and any(
                 update["MaxVersionLevel"] == 0 and not update["Feature"].endswith(".version")
                 for update in d.request.body["FeatureUpdates"]
@@ -259,7 +208,7 @@ RULES = [
     Rule(
         "A partition, quota entity or feature that a changing request names twice",
         ("Produce", "DeleteRecords", "AlterClientQuotas", "UpdateFeatures"),
-        lambda d: _has_twins(d.request),
+        lambda d: has_twins(d.request),
         parts=True,
     ),
     Rule("Anything else that a request names twice", None, _is_twins_answer),
@@ -267,7 +216,7 @@ RULES = [
     Rule(
         "A request with two faults",
         tuple(_EITHER_FAULT),
-        lambda d: _codes(d) in _EITHER_FAULT[d.request.api],
+        lambda d: codes_of(d) in _EITHER_FAULT[d.request.api],
         parts=True,
     ),
     Rule(
@@ -275,7 +224,7 @@ RULES = [
         _ACL_APIS,
         lambda d: (
             _has_senseless_acl_number(d)
-            and (d.kafka is Silence.HUNG_UP or _codes(d) in {(-1, 0), (-1, 42), (0, 42)})
+            and (d.kafka is Silence.HUNG_UP or codes_of(d) in {(-1, 0), (-1, 42), (0, 42)})
         ),
         parts=True,
     ),
@@ -283,11 +232,11 @@ RULES = [
         "An unknown type of resource in DescribeConfigs, or a negative producer in WriteTxnMarkers",
         ("DescribeConfigs", "WriteTxnMarkers"),
         lambda d: (
-            _codes(d)
+            codes_of(d)
             and d.kafka in (_INVALID_REQUEST, _UNKNOWN_SERVER_ERROR)
             and (
-                {*_asked(d, "ResourceType")} - {2, 4, 8, 16, 32}
-                or min(_asked(d, "ProducerId"), default=0) < 0
+                {*asked_in(d, "ResourceType")} - {2, 4, 8, 16, 32}
+                or min(asked_in(d, "ProducerId"), default=0) < 0
             )
         ),
         parts=True,
@@ -295,12 +244,12 @@ RULES = [
     Rule(
         "An unknown operation in IncrementalAlterConfigs",
         ("IncrementalAlterConfigs",),
-        lambda d: _codes(d) == (-1, 42) and {*_asked(d, "ConfigOperation")} - {0, 1, 2, 3},
+        lambda d: codes_of(d) == (-1, 42) and {*asked_in(d, "ConfigOperation")} - {0, 1, 2, 3},
     ),
     Rule(
         "An unknown type of election, for no partitions",
         ("ElectLeaders",),
-        lambda d: _codes(d) == (0, 42) and not any(_asked(d, "Partitions")),
+        lambda d: codes_of(d) == (0, 42) and not any(asked_in(d, "Partitions")),
     ),
     Rule(
         "The end of a negative epoch",
@@ -327,7 +276,7 @@ RULES = [
         ("DescribeTopicPartitions",),
         lambda d: (
             (d.path.startswith("NextCursor") or (d.path, d.kafka) == ("Topics", ABSENT))
-            and _asked(d, "PartitionIndex") == [2**31 - 1]
+            and asked_in(d, "PartitionIndex") == [2**31 - 1]
         ),
     ),
     Rule("Metadata of a topic that has no usable name or id", ("Metadata",), _has_vague_topic),
@@ -340,19 +289,19 @@ RULES = [
     Rule(
         "A fetch by a node that is no replica",
         ("Fetch",),
-        lambda d: {*_asked(d, "ReplicaId")} != {-1},
+        lambda d: {*asked_in(d, "ReplicaId")} != {-1},
         parts=True,
     ),
     Rule(
         "A fetch of the topic id zero",
         ("Fetch",),
-        lambda d: _codes(d) == (-1, 0) and NO_UUID in _asked(d, "TopicId"),
+        lambda d: codes_of(d) == (-1, 0) and NO_UUID in asked_in(d, "TopicId"),
         parts=True,
     ),
     Rule(
         "A fetch whose last fetched epoch has not begun",
         ("Fetch",),
-        lambda d: _codes(d) == (1, 0) and max(_asked(d, "LastFetchedEpoch"), default=0) > 0,
+        lambda d: codes_of(d) == (1, 0) and max(asked_in(d, "LastFetchedEpoch"), default=0) > 0,
         parts=True,
     ),
     Rule(
@@ -382,7 +331,7 @@ RULES = [
     Rule(
         "ListOffsets with a replica's id",
         ("ListOffsets",),
-        lambda d: d.request.body["ReplicaId"] >= 0 and not _codes(d),
+        lambda d: d.request.body["ReplicaId"] >= 0 and not codes_of(d),
     ),
     Rule(
         "The largest timestamp, after DeleteRecords",
@@ -419,7 +368,7 @@ RULES = [
         "A static member that joins again under its own member id",
         ("ConsumerGroupHeartbeat",),
         lambda d: (
-            _codes(d) == (111, 0)
+            codes_of(d) == (111, 0)
             and f"owned by {d.request.body['MemberId']} member" in d.within[0]["ErrorMessage"]
         ),
         parts=True,
@@ -438,7 +387,7 @@ RULES = [
     Rule(
         "OffsetFetch with a member's epoch and no id",
         ("OffsetFetch",),
-        lambda d: _codes(d) == (-1, 25) and None in _asked(d, "MemberId"),
+        lambda d: codes_of(d) == (-1, 25) and None in asked_in(d, "MemberId"),
     ),
     Rule(
         "A committed leader epoch below -1",
@@ -460,7 +409,7 @@ RULES = [
         "The epoch before, from a member that is giving up partitions",
         ("ConsumerGroupHeartbeat",),
         lambda d: (
-            _codes(d) == (110, 0)
+            codes_of(d) == (110, 0)
             and d.request.body["TopicPartitions"] == []
             and f"coordinator ({d.request.body['MemberEpoch'] + 1})" in d.within[0]["ErrorMessage"]
         ),
@@ -472,7 +421,7 @@ RULES = [
         lambda d: (
             d.path == "MemberEpoch"
             and d.klamm == d.kafka + 1
-            and _asked(d, "MemberEpoch", "SubscribedTopicNames") == [0, []]
+            and asked_in(d, "MemberEpoch", "SubscribedTopicNames") == [0, []]
         ),
         parts=True,
     ),
@@ -488,7 +437,7 @@ RULES = [
     Rule(
         "A group that has only an open transaction's offsets",
         ("TxnOffsetCommit",),
-        lambda d: _codes(d) == (25, 22),
+        lambda d: codes_of(d) == (25, 22),
     ),
     Rule(
         "The source of a `min.insync.replicas` that nobody set",
@@ -515,27 +464,29 @@ RULES = [
     Rule(
         "Deleting the `min.insync.replicas` of all brokers",
         ("AlterConfigs",),
-        lambda d: _codes(d) == (_INVALID_CONFIG, 0) and _alters_brokers(d, ""),
+        lambda d: codes_of(d) == (_INVALID_CONFIG, 0) and _alters_brokers(d, ""),
     ),
     Rule(
         "Setting an unknown broker key at run time",
         _ALTER_CONFIGS,
         lambda d: (
-            _codes(d) == (0, _INVALID_REQUEST)
+            codes_of(d) == (0, _INVALID_REQUEST)
             and _alters_brokers(d, "", "1")
-            and any("." not in key for key in _asked(d, "Name"))
+            and any("." not in key for key in asked_in(d, "Name"))
         ),
     ),
     Rule(
         "Removing a quota that such an entity cannot have",
         ("AlterClientQuotas",),
-        lambda d: _codes(d) == (0, _INVALID_REQUEST) and any(_asked(d, "Remove")),
+        lambda d: codes_of(d) == (0, _INVALID_REQUEST) and any(asked_in(d, "Remove")),
         parts=True,
     ),
     Rule(
         "A SCRAM credential with an empty salt or salted password",
         ("AlterUserScramCredentials",),
-        lambda d: _codes(d) in {(0, 93), (-1, 93)} and b"" in _asked(d, "Salt", "SaltedPassword"),
+        lambda d: (
+            codes_of(d) in {(0, 93), (-1, 93)} and b"" in asked_in(d, "Salt", "SaltedPassword")
+        ),
         parts=True,
     ),
     Rule(
@@ -549,17 +500,19 @@ RULES = [
     Rule(
         "A token for an owner that has a name and no type",
         ("CreateDelegationToken",),
-        lambda d: _codes(d) in {(-1, 64), (-1, 65)} and _asked(d, "OwnerPrincipalType") == [None],
+        lambda d: (
+            codes_of(d) in {(-1, 64), (-1, 65)} and asked_in(d, "OwnerPrincipalType") == [None]
+        ),
     ),
     Rule(
         "Anything else that a request names twice",
         ("AlterReplicaLogDirs",),
-        lambda d: len(names := _asked(d, "Name")) > len({*names}),
+        lambda d: len(names := asked_in(d, "Name")) > len({*names}),
     ),
     Rule(
         "Anything else that a request names twice",
         ("OffsetFetch",),
-        lambda d: d.path == "Groups" and len(ids := _asked(d, "GroupId")) > len({*ids}),
+        lambda d: d.path == "Groups" and len(ids := asked_in(d, "GroupId")) > len({*ids}),
     ),
     Rule(
         "A refused DescribeUserScramCredentials",
@@ -567,7 +520,7 @@ RULES = [
         lambda d: (
             d.path in ("Results", "Results.User")
             and d.within[-1]["ErrorCode"] == 31
-            and not any(_values(d.klamm, "CredentialInfos"))
+            and not any(values_in(d.klamm, "CredentialInfos"))
         ),
     ),
 ]
@@ -579,7 +532,7 @@ def may_part_unseen(request: Request, kafka: Outcome) -> bool:
         case "Produce":
             is_enlisting = request.version >= 12 and request.body["TransactionalId"]
             is_malformed = kafka is Silence.HUNG_UP or error_codes(kafka) & {2, 21, 76, 87}
-            return _has_twins(request) or bool(is_enlisting and is_malformed)
+            return has_twins(request) or bool(is_enlisting and is_malformed)
         case "InitProducerId":
             return bool(error_codes(kafka) & {47, 90})
     return False
@@ -589,7 +542,7 @@ def _is_inexcusable(difference: Difference) -> bool:
     """Whether Klamm gave no answer, or did what Kafka denied the caller."""
     if isinstance(difference.klamm, Silence):
         return True
-    if codes := _codes(difference):
+    if codes := codes_of(difference):
         return codes[0] in _DENIALS and codes[1] == 0
     return False
 
