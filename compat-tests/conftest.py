@@ -8,9 +8,11 @@ import pytest
 
 from support.admin import Admin
 from support.brokers import Klamm, broker_under_test
+from support.certificates import Authority
 from support.clients import CLIENTS, Client
 from support.cluster import Cluster
 from support.process import tail
+from support.token_issuer import TokenIssuer
 
 BROKER = broker_under_test()
 
@@ -60,6 +62,17 @@ def topic(request: pytest.FixtureRequest) -> str:
 @pytest.fixture
 def group(topic: str) -> str:
     return f"group-{topic}"
+
+
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
+    return Authority.create(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture(scope="module")
+def issuer(tmp_path_factory: pytest.TempPathFactory) -> Iterator[TokenIssuer]:
+    with TokenIssuer(tmp_path_factory.mktemp("issuer")) as running:
+        yield running
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

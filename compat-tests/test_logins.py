@@ -44,20 +44,9 @@ each_client = pytest.mark.parametrize("round_trip", [java, librdkafka])
 
 
 @pytest.fixture(scope="module")
-def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
-    return Authority.create(tmp_path_factory.mktemp("authority"))
-
-
-@pytest.fixture(scope="module")
 def other_authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
     """It has the same name, so clients offer its certificates."""
     return Authority.create(tmp_path_factory.mktemp("authority"))
-
-
-@pytest.fixture(scope="module")
-def issuer(tmp_path_factory: pytest.TempPathFactory) -> Iterator[TokenIssuer]:
-    with TokenIssuer(tmp_path_factory.mktemp("issuer")) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

@@ -6,20 +6,19 @@ A `text` block is all that the block before it prints.
 
 import re
 import signal
-import subprocess
 import sys
 
 import pytest
 
 from support.manual import ROOT, bash, environment
-from support.process import ProcessError, Server, run
+from support.namespaces import namespace
+from support.process import Server, run
 
 pytestmark = pytest.mark.klamm_only
 
 # These would build Klamm, and run this test.
 NOT_RUN = {"cargo install --locked --path bin/klamm\n", "tests/run\n"}
-# The shell keeps the network alive until its input closes.
-CONNECT_AND_STAY = "ip link set lo up && ip address add 192.0.2.10 dev lo && echo up && read -r _"
+CONNECT = "ip link set lo up && ip address add 192.0.2.10 dev lo"
 GET = """
 import sys, urllib.request
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -58,16 +57,8 @@ class Machine:
 
 @pytest.fixture
 def machine(tmp_path):
-    with subprocess.Popen(
-        ["unshare", "--map-root-user", "--net", "sh", "-c", CONNECT_AND_STAY],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-    ) as network:
-        if (said := network.stdout.readline()) != "up\n":
-            raise ProcessError(f"This test needs user namespaces. See docs/testing.md.\n{said}")
-        machine = Machine(network.pid, tmp_path)
+    with namespace("net", CONNECT) as holder_pid:
+        machine = Machine(holder_pid, tmp_path)
         yield machine
         machine.press_control_c()
 

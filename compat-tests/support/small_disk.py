@@ -3,17 +3,15 @@
 import errno
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from .cluster import Host
-from .process import ProcessError
+from .namespaces import namespace
 
-# The shell keeps the namespaces alive until its input closes, as it does when the tests end.
-_MOUNT_AND_STAY = 'mount -t tmpfs -o "size=$1" tmpfs "$2" && echo mounted && read -r _'
+_MOUNT = 'mount -t tmpfs -o "size=$1" tmpfs "$2"'
 _CHUNK = bytes(1 << 20)
 
 
@@ -57,15 +55,5 @@ class SmallDisk:
 
 @contextmanager
 def small_disk(mount_point: Path, size: int) -> Iterator[SmallDisk]:
-    unshare = ["unshare", "--map-root-user", "--mount"]
-    with subprocess.Popen(
-        [*unshare, "sh", "-c", _MOUNT_AND_STAY, "sh", str(size), mount_point],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-    ) as holder:
-        assert holder.stdout is not None
-        if (said := holder.stdout.readline()) != "mounted\n":
-            raise ProcessError(f"This test needs user namespaces. See docs/testing.md.\n{said}")
-        yield SmallDisk(mount_point, holder.pid)
+    with namespace("mount", _MOUNT, str(size), mount_point) as holder_pid:
+        yield SmallDisk(mount_point, holder_pid)
