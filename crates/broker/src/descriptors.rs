@@ -6,8 +6,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 const DESCRIPTORS_WANTED: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 18 };
 /// They need no login, and their buffers are outside the memory budget.
 const HTTP_CONNECTIONS_MAX: usize = 1024;
+/// Left over for the node's own connections, sled and directories.
+const OWN_MAX: usize = 2048;
 
-/// What these leave over is for the node's own connections, sled and directories.
 #[derive(Clone, Copy)]
 pub(crate) struct Descriptors {
     pub files: usize,
@@ -21,8 +22,9 @@ pub(crate) struct Descriptors {
 impl Descriptors {
     pub fn share_out() -> Self {
         let limit = raise_limit() as usize;
-        let http = (limit / 32).min(HTTP_CONNECTIONS_MAX);
-        Self { files: limit / 4, clients: limit / 2, peers: limit / 16, http }
+        let (files, peers, http) = (limit / 4, limit / 16, (limit / 32).min(HTTP_CONNECTIONS_MAX));
+        let clients = (limit - files - peers - http).saturating_sub(OWN_MAX).max(limit / 2);
+        Self { files, clients, peers, http }
     }
 }
 

@@ -296,13 +296,13 @@ impl Partition {
         read: Read,
         limit: ReadLimit,
     ) -> Result<Slice, ReadError> {
-        let located = match read.run(limit, Access::Inline) {
+        let locate = move |access| {
+            let slice = read.run(limit, access)?;
+            slice.range.iter().try_for_each(|range| range.warm(access)).map(|()| slice)
+        };
+        let located = match locate(Access::Inline) {
             Err(StorageError::WouldBlock) => {
-                let locate = move || {
-                    let slice = read.run(limit, Access::Blocking)?;
-                    slice.range.iter().try_for_each(FileRange::warm).map(|()| slice)
-                };
-                self.pool().run(locate).await
+                self.pool().run(move || locate(Access::Blocking)).await
             }
             located => located,
         };

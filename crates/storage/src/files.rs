@@ -13,7 +13,15 @@ use crate::disk::{Access, DiskFile};
 use crate::error::{At, Result, StorageError, unless_gone};
 use crate::folder::{FileKind, Folder, Stage};
 
+/// The most files that are closed at once, and the part of a smaller cache that is.
+const CLOSED_AT_ONCE_MAX: usize = 64;
+const CLOSED_AT_ONCE_DIVISOR: usize = 8;
+/// A device delivers at least this much at once when a file is read in order.
+const PROBE_INTERVAL_BYTES: usize = 128 << 10;
+
 /// Bounds the open files by closing those that were not used lately (the clock algorithm).
+///
+/// Closing may block. So an open that may do so closes several, and inline ones use the room.
 ///
 /// Using an open file takes only that file's own lock. A file that somebody holds is not closed,
 /// so the bound can be passed by one file for each connection and each blocking job.
@@ -27,14 +35,26 @@ impl FileCache {
         Arc::new(Self { capacity, clock: Mutex::default() })
     }
 
+    fn has_room(&self) -> bool {
+        self.clock.lock().len() < self.capacity
+    }
+
     fn admit(&self, handle: &Arc<FileHandle>) {
+        self.clock.lock().push_back(Arc::downgrade(handle));
+    }
+
+    /// Blocks.
+    fn close_excess(&self) {
         // Declared first, so that files are closed after the lock is released.
         let mut closing = Vec::new();
         let mut clock = self.clock.lock();
-        clock.push_back(Arc::downgrade(handle));
+        if clock.len() <= self.capacity {
+            return;
+        }
+        let kept = self.capacity - (self.capacity / CLOSED_AT_ONCE_DIVISOR).min(CLOSED_AT_ONCE_MAX);
         // After one round nothing counts as used lately, so a second is the last that can help.
         let mut steps = 2 * clock.len();
-        while clock.len() > self.capacity && steps > 0 {
+        while clock.len() > kept && steps > 0 {
             steps -= 1;
             let Some(oldest) = clock.pop_front().and_then(|weak| weak.upgrade()) else { continue };
             let mut slot = oldest.slot.lock();
@@ -96,7 +116,7 @@ impl FileHandle {
             return Ok(file);
         }
         if access == Access::Inline {
-            return Err(StorageError::WouldBlock);
+            return self.reopen_inline().ok_or(StorageError::WouldBlock);
         }
         let _inside = self.folder.enter()?;
         let mut exists = self.exists.lock();
@@ -112,9 +132,25 @@ impl FileHandle {
             self.create()?
         };
         *exists = true;
+        self.keep_open(&file);
+        self.folder.files.close_excess();
+        Ok(file)
+    }
+
+    /// Waits for neither a lock nor the device. Any failure is left for a blocking open to report.
+    fn reopen_inline(self: &Arc<Self>) -> Option<Arc<dyn DiskFile>> {
+        let _inside = self.folder.try_enter()?;
+        let exists = self.exists.try_lock()?;
+        if !*exists || self.is_removed() || !self.folder.files.has_room() {
+            return None;
+        }
+        let reopen = || self.folder.disk().open_cached(&self.path());
+        self.cached().or_else(|| reopen().inspect(|file| self.keep_open(file)))
+    }
+
+    fn keep_open(self: &Arc<Self>, file: &Arc<dyn DiskFile>) {
         self.slot.lock().file = Some(file.clone());
         self.folder.files.admit(self);
-        Ok(file)
     }
 
     fn create(&self) -> Result<Arc<dyn DiskFile>> {
@@ -217,11 +253,15 @@ impl FileRange {
         Ok(bytes)
     }
 
-    /// Waits until the range is likely to be in the page cache, so that sending it won't block.
-    pub fn warm(&self) -> Result<()> {
-        let file = self.file.open(Access::Blocking)?;
-        file.prefetch(self.position, self.length as u64);
-        let last = self.position + self.length.saturating_sub(1) as u64;
-        file.read_at(&mut [0], last, Access::Blocking).map_err(|cause| self.file.error(cause))
+    /// Sees to it that the range is in the page cache, since `sendfile` would wait for the device.
+    /// Inline, that goes by a sample of its pages.
+    pub fn warm(&self, access: Access) -> Result<()> {
+        let (file, end) = (self.file.open(access)?, self.position + self.length as u64);
+        if access == Access::Blocking {
+            file.load(self.position..end);
+        }
+        let mut probes = (self.position..end).rev().step_by(PROBE_INTERVAL_BYTES);
+        let probed = probes.try_for_each(|position| file.read_at(&mut [0], position, access));
+        probed.map_err(|cause| self.file.error(cause))
     }
 }

@@ -187,6 +187,10 @@ impl Folder {
         if *retired { Err(StorageError::Retired) } else { Ok(retired) }
     }
 
+    pub fn try_enter(&self) -> Option<RwLockReadGuard<'_, bool>> {
+        self.retired.try_read_recursive().filter(|retired| !**retired)
+    }
+
     /// Waits for the jobs inside, and turns later ones away.
     pub fn retire(&self) {
         *self.retired.write() = true;

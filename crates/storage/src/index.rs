@@ -24,6 +24,7 @@ const SPILL_ENTRIES: usize = 1024;
 /// If writing falls this far behind, a sparse index leaves entries out: lookups just scan further.
 const TAIL_ENTRIES_MAX: usize = 16 * SPILL_ENTRIES;
 const VERIFY_BYTES: u64 = 256 << 10;
+/// So many cost little more to read than one.
 const SCAN_ENTRIES: usize = 128;
 
 pub(crate) trait IndexEntry: Copy {
@@ -219,19 +220,18 @@ impl<E: IndexEntry> Index<E> {
         access: Access,
     ) -> Result<Option<(usize, E)>> {
         let (mut low, mut high, mut floor) = (0, count, None);
-        while low < high {
+        while high - low > SCAN_ENTRIES {
             let middle = low.midpoint(high);
-            let mut bytes = E::BLANK;
-            file.read_at(bytes.as_mut(), middle as u64 * E::SIZE, access)
-                .map_err(|cause| self.file.error(cause))?;
-            let entry = E::decode(bytes);
+            let entry = self.read(file, middle, 1, access)?[0];
             if is_before(&entry) {
                 (floor, low) = (Some((middle, entry)), middle + 1);
             } else {
                 high = middle;
             }
         }
-        Ok(floor)
+        let rest = self.read(file, low, high - low, access)?;
+        let last = rest.partition_point(is_before).checked_sub(1);
+        Ok(last.map(|last| (low + last, rest[last])).or(floor))
     }
 
     fn read(

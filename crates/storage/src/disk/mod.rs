@@ -7,6 +7,7 @@ mod tests;
 
 use std::any::Any;
 use std::io;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -54,6 +55,11 @@ pub trait Disk: Send + Sync {
     /// Keeps other processes out until the result is dropped. `None` if one holds the lock.
     fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn Any + Send + Sync>>>;
 
+    /// Opens a file only if the system can do so from memory.
+    fn open_cached(&self, _path: &Path) -> Option<Arc<dyn DiskFile>> {
+        None
+    }
+
     /// Syncs every file and name below `directory`.
     fn sync_tree(&self, directory: &Path) -> io::Result<()> {
         sync_one_by_one(self, directory)
@@ -75,8 +81,8 @@ pub trait DiskFile: Send + Sync {
         false
     }
 
-    /// Asks for a range to be brought into the page cache.
-    fn prefetch(&self, _position: u64, _length: u64) {}
+    /// Waits for a range to come into the page cache. It is left to a read to report any error.
+    fn load(&self, _range: Range<u64>) {}
 
     /// For `sendfile`, where there is a real file.
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -46,7 +46,9 @@ impl Disk for RealDisk {
             let entry = entry?;
             // Every name of ours is ASCII.
             let Ok(name) = entry.file_name().into_string() else { continue };
-            let size = match fs::metadata(entry.path()) {
+            // Asking by the entry spares walking the whole path, but follows no link.
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            let size = match if is_link { fs::metadata(entry.path()) } else { entry.metadata() } {
                 Ok(metadata) => (!metadata.is_dir()).then_some(metadata.len()),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 Err(error) => return Err(error),
@@ -85,6 +87,15 @@ impl Disk for RealDisk {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn open_cached(&self, path: &Path) -> Option<Arc<dyn DiskFile>> {
+        use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+        let flags = OFlags::RDWR | OFlags::CLOEXEC;
+        let open = || openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED).ok();
+        let file = self.linux_calls.then(open)??.into();
+        Some(Arc::new(RealFile { file, linux_calls: true }))
     }
 
     fn sync_tree(&self, directory: &Path) -> io::Result<()> {
@@ -161,12 +172,17 @@ impl DiskFile for RealFile {
         self.linux_calls && fallocate(&self.file, FallocateFlags::KEEP_SIZE, 0, length).is_ok()
     }
 
+    /// Sending to nowhere copies nothing. Unlike `fadvise`, it waits, covers a range of any
+    /// length, and reads ahead in large pages.
     #[cfg(target_os = "linux")]
-    fn prefetch(&self, position: u64, length: u64) {
-        use rustix::fs::{Advice, fadvise};
-        if self.linux_calls {
-            // Only a hint: the read that follows reports any real error.
-            let _ = fadvise(&self.file, position, length.try_into().ok(), Advice::WillNeed);
+    fn load(&self, range: std::ops::Range<u64>) {
+        static NOWHERE: std::sync::LazyLock<io::Result<File>> =
+            std::sync::LazyLock::new(|| File::options().write(true).open("/dev/null"));
+        if self.linux_calls
+            && let Ok(nowhere) = &*NOWHERE
+        {
+            let length = (range.end - range.start) as usize;
+            _ = rustix::fs::sendfile(nowhere, &self.file, Some(&mut { range.start }), length);
         }
     }
 

@@ -32,9 +32,11 @@ fn every_disk_keeps_the_same_contract() {
         file.write_at(b"he", b"llo", 2).unwrap();
         file.write_at(&[], &[], 7).unwrap();
         file.truncate(6).unwrap();
-        file.prefetch(0, 6);
+        file.load(0..9);
         disk.sync_tree(root).unwrap();
+        assert!(disk.open_cached(&path).is_none_or(|again| again.size().unwrap() == 6));
         disk.remove_file(&path).unwrap();
+        assert!(disk.open_cached(&path).is_none());
 
         let mut bytes = [1; 6];
         file.read_at(&mut bytes, 0, Access::Blocking).unwrap();
