@@ -1,30 +1,34 @@
 """Records in and then out again, as fast as the broker goes, beside the machine's floor."""
 
-import os
-import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import count
+from functools import partial
 
 from support.admin import Admin
-from support.brokers import Settings
+from support.brokers import Klamm, Settings
 from support.certificates import Authority
-from support.cluster import THIS_HOST, Cluster
+from support.cluster import Cluster
 from support.network import LOOPBACK, free_port
 
 from . import generator
-from .generator import Shape, Target
+from .generator import Report, Shape, Target
+from .machine import settle
 from .throughput import CPU_IN, CPU_OUT, LOADED_MEMORY, RATE_IN, RATE_OUT
 from .topics import check_counts, remove
 from .usage import PeakMemory, cpu_seconds
-from .workload import DEFAULT_RUNS, GIB, MIB, PROMPT_DELETION, Metric, Options, Sample, Trial
+from .workload import DEFAULT_RUNS, GIB, MIB, Metric, Options, Sample, Trial, warm_up
 
 FLOOR_IN = Metric("Floor, CPU-seconds per GiB in", decimals=2)
 FLOOR_OUT = Metric("Floor, CPU-seconds per GiB out", decimals=2)
+SPREAD_FLOOR_IN = Metric("Floor with a file for each partition, in", decimals=2)
+SPREAD_FLOOR_OUT = Metric("Floor with a file for each partition, out", decimals=2)
 
 _RUN_SECONDS = 3
+# The least counts, since a hypervisor's page faults can triple a try.
+_FLOOR_TRIES = 3
 _FLOOR_BYTES = 256 * MIB
-_FLOOR_FRAMES_MAX = 50_000
+_FLOOR_FRAMES_MAX = 20_000
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,8 @@ class Flood:
     consumers: int = 1
     tls: bool = False
     topic_settings: Settings = field(default_factory=dict)
-    # Of record values, in a run.
-    bytes_max: int = GIB
+    # Of record values, in a run. With their framing they fit in one segment.
+    bytes_max: int = 1000 * MIB
     # Where making a topic takes long, each run adds to the same one and reads all that it holds.
     keeps_topic: bool = False
 
@@ -55,53 +59,82 @@ class Flood:
         )
 
     def run(self, trial: Trial) -> Iterator[Sample]:
-        with trial.new_cluster(PROMPT_DELETION, (THIS_HOST,) * self.replicas) as cluster:
-            door = _add_tls(cluster) if self.tls else Target(cluster.nodes[0].address, "")
-            cluster.start()
-            with Admin(cluster.bootstrap) as admin:
-                runs = self._runs(cluster, admin, door, trial.options)
-                loaded = 0.0
-                while loaded <= trial.warm_up_seconds:
-                    loaded += next(runs)[1]
-                for _ in range(trial.options.runs or DEFAULT_RUNS):
-                    yield next(runs)[0]
+        with self._cluster(trial) as (cluster, door), Admin(cluster.bootstrap) as admin:
+            runs = _Runs(self, cluster, admin, door, trial.options.records)
+            warm_up(cluster, runs.measure)
+            for _ in range(trial.options.runs or DEFAULT_RUNS):
+                sample, sent = runs.measure()
+                is_klamm = isinstance(trial.broker, Klamm)
+                yield {**sample, **self._floors(cluster, sent)} if is_klamm else sample
+            runs.remove_topic()
 
-    def _runs(
-        self, cluster: Cluster, admin: Admin, door: Target, options: Options
-    ) -> Iterator[tuple[Sample, float]]:
-        """Each with how long the broker was under load."""
-        settings = {"min.insync.replicas": min(2, self.replicas), **self.topic_settings}
-        records = options.records or self.bytes_max // self.shape.record_bytes
-        topic, earlier = None, 0
-        for number in count():
-            if topic and not self.keeps_topic:
-                remove(cluster, admin, topic)
-                topic, earlier = None, 0
-            if not topic:
-                topic = f"run-{number}"
-                admin.create_topic(topic, self.partitions, settings, self.replicas)
-            # No run pays for writing back what came before it.
-            os.sync()
-            started = time.monotonic()
-            sample, held = self._measure(cluster, replace(door, topic=topic), records, earlier)
-            check_counts(acknowledged=held, stored=sum(admin.end_offsets(topic)))
-            earlier = held
-            yield sample, time.monotonic() - started
+    @contextmanager
+    def _cluster(self, trial: Trial) -> Iterator[tuple[Cluster, Target]]:
+        if self.tls:
+            with trial.new_cluster() as cluster:
+                door = _add_tls(cluster)
+                cluster.start()
+                yield cluster, door
+        else:
+            with trial.running_cluster(self.replicas) as cluster:
+                yield cluster, Target(cluster.nodes[0].address, "")
 
-    def _measure(
-        self, cluster: Cluster, target: Target, records: int, earlier: int
-    ) -> tuple[Sample, int]:
-        """Also gives how many records the topic holds afterwards."""
+    def _floors(self, cluster: Cluster, sent: Report) -> Sample:
+        """Only where the broker's work is no more than the floor's."""
+        if self.replicas > 1 or self.tls or self.shape.codec != "none" or self.topic_settings:
+            return {}
+        frame_bytes, records = int(sent["request_bytes"]), int(sent["request_records"])
+        frames = min(_FLOOR_BYTES // frame_bytes, _FLOOR_FRAMES_MAX)
+        gibibytes = frames * records * self.shape.record_bytes / GIB
+
+        def floor(files: int, batches: int) -> list[float]:
+            measure = partial(generator.floor, cluster.directory, frame_bytes=frame_bytes)
+            tries = [
+                measure(frames=frames, files=files, batches=batches) for _ in range(_FLOOR_TRIES)
+            ]
+            return [min(cost[way] for cost in tries) / gibibytes for way in ("in", "out")]
+
+        costs = floor(1, 1) + floor(self.partitions, records // self.shape.batch_records)
+        metrics = (FLOOR_IN, FLOOR_OUT, SPREAD_FLOOR_IN, SPREAD_FLOOR_OUT)
+        return dict(zip(metrics, costs, strict=True))
+
+
+class _Runs:
+    """A flood's runs on one cluster."""
+
+    def __init__(
+        self, flood: Flood, cluster: Cluster, admin: Admin, door: Target, records: int | None
+    ) -> None:
+        self._flood = flood
+        self._cluster = cluster
+        self._admin = admin
+        self._target = door
+        self._records = records or flood.bytes_max // flood.shape.record_bytes
+        self._topics_made = 0
+        # Records in the present topic.
+        self._held = 0
+
+    def measure(self) -> tuple[Sample, Report]:
+        """Also gives the producers' report."""
+        flood, cluster = self._flood, self._cluster
+        if not (flood.keeps_topic and self._target.topic):
+            self.remove_topic()
+            self._create_topic()
+        settle(flood.replicas * flood.bytes_max * 5 // 4)
         with PeakMemory(cluster) as memory:
             cpu_at_start = cpu_seconds(cluster)
-            sent = generator.produce(target, self.shape, records=records, seconds=_RUN_SECONDS)
+            sent = generator.produce(
+                self._target, flood.shape, records=self._records, seconds=_RUN_SECONDS
+            )
             cpu_between = cpu_seconds(cluster)
-            read = generator.consume(target, self.consumers)
+            read = generator.consume(self._target, flood.consumers)
             cpu_at_end = cpu_seconds(cluster)
-        held = earlier + int(sent["records"])
-        check_counts(sent=earlier + sent["sent"], held=held, read=read["records"] / self.consumers)
+        check_counts(sent=sent["sent"], acknowledged=sent["records"])
+        self._held += int(sent["records"])
+        stored = sum(self._admin.end_offsets(self._target.topic))
+        check_counts(held=self._held, stored=stored, read=read["records"] / flood.consumers)
 
-        record_gib = self.shape.record_bytes / GIB
+        record_gib = flood.shape.record_bytes / GIB
         sample = {
             RATE_IN: sent["records"] / sent["seconds"],
             RATE_OUT: read["records"] / read["seconds"],
@@ -109,18 +142,18 @@ class Flood:
             CPU_OUT: (cpu_at_end - cpu_between) / (read["records"] * record_gib),
             LOADED_MEMORY: memory.bytes / MIB,
         }
-        return {**sample, **self._floor(cluster, int(sent["request_bytes"]))}, held
+        return sample, sent
 
-    def _floor(self, cluster: Cluster, frame_bytes: int) -> Sample:
-        """Only where the broker's work is no more than the floor's."""
-        if self.replicas > 1 or self.tls or self.shape.codec != "none" or self.topic_settings:
-            return {}
-        frames = min(_FLOOR_BYTES // frame_bytes, _FLOOR_FRAMES_MAX)
-        cost = generator.floor(cluster.directory, frame_bytes=frame_bytes, frames=frames)
-        batches = min(self.partitions, self.shape.request_batches)
-        values = min(frame_bytes, batches * self.shape.batch_records * self.shape.record_bytes)
-        gibibytes = frames * values / GIB
-        return {FLOOR_IN: cost["in"] / gibibytes, FLOOR_OUT: cost["out"] / gibibytes}
+    def remove_topic(self) -> None:
+        if self._target.topic:
+            remove(self._cluster, self._admin, self._target.topic)
+            self._target, self._held = replace(self._target, topic=""), 0
+
+    def _create_topic(self) -> None:
+        flood, self._topics_made = self._flood, self._topics_made + 1
+        self._target = replace(self._target, topic=f"{flood.name}.{self._topics_made}")
+        settings = {"min.insync.replicas": min(2, flood.replicas), **flood.topic_settings}
+        self._admin.create_topic(self._target.topic, flood.partitions, settings, flood.replicas)
 
 
 def _add_tls(cluster: Cluster) -> Target:
@@ -139,7 +172,7 @@ def _add_tls(cluster: Cluster) -> Target:
 
 
 _ONE_RECORD = Shape(record_bytes=200, batch_bytes=0, request_batches=1)
-FLOODS = [
+ON_ONE_NODE = [
     Flood("100b", Shape(record_bytes=100)),
     Flood("200b", Shape(record_bytes=200)),
     Flood("1kib"),
@@ -147,18 +180,8 @@ FLOODS = [
     Flood("unbatched", _ONE_RECORD),
     Flood("1-partition", partitions=1),
     Flood("100-partitions", Shape(batch_bytes=16 << 10), partitions=100),
-    Flood(
-        "10000-partitions",
-        Shape(batch_bytes=4 << 10),
-        partitions=10_000,
-        bytes_max=256 * MIB,
-        keeps_topic=True,
-    ),
-    Flood("replicated", replicas=3, bytes_max=512 * MIB),
-    Flood("replicated-unbatched", _ONE_RECORD, replicas=3),
     Flood("lz4", Shape(codec="lz4")),
     Flood("zstd", Shape(codec="zstd")),
-    Flood("tls", tls=True),
     Flood(
         "flush",
         Shape(batch_bytes=16 << 10, request_batches=1),
@@ -166,4 +189,16 @@ FLOODS = [
     ),
     Flood("10-consumers", consumers=10, bytes_max=512 * MIB),
     Flood("10000-connections", replace(_ONE_RECORD, connections=2500, in_flight=25)),
+]
+WIDE = Flood(
+    "10000-partitions",
+    Shape(batch_bytes=4 << 10),
+    partitions=10_000,
+    bytes_max=256 * MIB,
+    keeps_topic=True,
+)
+TLS = Flood("tls", tls=True)
+ON_THREE_NODES = [
+    Flood("replicated-unbatched", _ONE_RECORD, replicas=3),
+    Flood("replicated", replicas=3, bytes_max=512 * MIB),
 ]

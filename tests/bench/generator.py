@@ -1,6 +1,7 @@
 """The light load generator, which is in tests/load."""
 
 import json
+import math
 import os
 import subprocess
 from dataclasses import dataclass
@@ -61,16 +62,22 @@ def produce(target: Target, shape: Shape, *, records: int, seconds: float) -> Re
     return _run("produce", **vars(target), **options, records=records, seconds=seconds)
 
 
-def consume(target: Target, consumers: int = 1) -> Report:
-    return _run("consume", **vars(target), consumers=consumers)
+def consume(target: Target, consumers: int = 1, *, bytes_per_second: int | None = None) -> Report:
+    return _run("consume", **vars(target), consumers=consumers, rate=bytes_per_second)
+
+
+def seek(target: Target, *, end: int, requests: int) -> Report:
+    return _run("seek", **vars(target), end=end, requests=requests)
 
 
 def paced(target: Target, *, record_bytes: int, rate: int, seconds: int) -> Report:
     return _run("paced", **vars(target), record_bytes=record_bytes, rate=rate, seconds=seconds)
 
 
-def floor(directory: Path, *, frame_bytes: int, frames: int) -> Report:
-    return _run("floor", file=directory / "floor", frame_bytes=frame_bytes, frames=frames)
+def floor(directory: Path, *, frame_bytes: int, frames: int, files: int, batches: int) -> Report:
+    """Each frame is appended in `batches` parts, to one file after the other."""
+    sizes = {"frame_bytes": frame_bytes, "batch_bytes": math.ceil(frame_bytes / batches)}
+    return _run("floor", file=directory / "floor", **sizes, frames=frames, files=files)
 
 
 def touch(target: Target, partitions: int) -> None:

@@ -1,46 +1,81 @@
 """The time from when a record is due until a consumer has it, with and without a cold reader."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import count
+from pathlib import Path
 from threading import Event
+from time import perf_counter
 
 from support import health
 from support.admin import Admin
 from support.background import Background
-from support.cluster import THREE_ON_LOOPBACK, Cluster
+from support.cluster import Cluster
 
 from . import generator
 from .generator import Shape, Target
-from .topics import check_counts
+from .machine import settle
+from .topics import check_counts, remove
 from .usage import cpu_seconds
-from .workload import DEFAULT_RUNS, GIB, Metric, Options, Sample, Trial
+from .workload import DEFAULT_RUNS, GIB, MIB, Metric, Options, Sample, Trial, warm_up
 
 _RATE = 20_000
 _RECORD_BYTES = 200
 _RUN_SECONDS = 5
+_TOUCHED_BYTES = 512 * MIB
 _BACKLOG = "backlog"
 _BACKLOG_BYTES = 2 * GIB
+_STEADY_BYTES_PER_SECOND = 256 * MIB
+
+
+class _Backlog:
+    """A topic with one partition on each node."""
+
+    def __init__(self, cluster: Cluster, admin: Admin) -> None:
+        admin.create_placed_topic(_BACKLOG, [[node.id] for node in cluster.nodes])
+        self._cluster = cluster
+        self._target = Target(cluster.nodes[0].address, _BACKLOG)
+        records = _BACKLOG_BYTES // Shape.record_bytes
+        self._written = generator.produce(self._target, Shape(), records=records, seconds=3600)
+
+    def segments(self) -> Iterator[Path]:
+        for node in self._cluster.nodes:
+            yield from node.data.glob(f"{_BACKLOG}-*/*.log")
+
+    def evict(self) -> None:
+        for segment in self.segments():
+            with segment.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def consume(self, bytes_per_second: int | None = None) -> None:
+        read = generator.consume(self._target, bytes_per_second=bytes_per_second)
+        check_counts(stored=self._written["records"], read=read["records"])
+
+    def read_files(self) -> None:
+        """Shows what reading from the device does to this machine, whatever the broker."""
+        piece = bytearray(MIB)
+        for segment in self.segments():
+            with segment.open("rb", buffering=0) as file:
+                while file.readinto(piece):
+                    pass
 
 
 class _ColdReader(Background):
     """Reads the backlog from the device, again and again."""
 
-    def __init__(self, cluster: Cluster, records: float) -> None:
-        self._cluster = cluster
-        self._records = records
+    def __init__(self, name: str, backlog: _Backlog, read: Callable[[], None]) -> None:
+        self.name = name
+        self._backlog = backlog
+        self._read = read
         self.bytes_per_second = 0.0
 
     def work(self, stopping: Event) -> None:
         while not stopping.is_set():
-            for node in self._cluster.nodes:
-                for segment in node.data.glob(f"{_BACKLOG}-*/*.log"):
-                    with segment.open("rb") as file:
-                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            read = generator.consume(Target(self._cluster.nodes[0].address, _BACKLOG))
-            check_counts(stored=self._records, read=read["records"])
-            self.bytes_per_second = read["records"] * Shape.record_bytes / read["seconds"]
+            self._backlog.evict()
+            started = perf_counter()
+            self._read()
+            self.bytes_per_second = _BACKLOG_BYTES / (perf_counter() - started)
 
 
 class Latency:
@@ -49,40 +84,51 @@ class Latency:
     def describe(self, options: Options) -> str:
         return (
             f"{options.runs or DEFAULT_RUNS} runs of {_RUN_SECONDS} s, at {_RATE:,} records/s of"
-            f" {_RECORD_BYTES} bytes, on three nodes with three replicas. The cold reader takes"
-            f" {_BACKLOG_BYTES // GIB} GiB from the device, as fast as it can."
+            f" {_RECORD_BYTES} bytes, on three nodes with three replicas. A cold reader takes"
+            f" {_BACKLOG_BYTES // GIB} GiB from the device: through the brokers at"
+            f" {_STEADY_BYTES_PER_SECOND // MIB} MiB/s or flat out, or straight from their files."
         )
 
     def run(self, trial: Trial) -> Iterator[Sample]:
-        with trial.new_cluster(hosts=THREE_ON_LOOPBACK) as cluster:
-            cluster.start()
-            with Admin(cluster.bootstrap) as admin:
-                admin.create_placed_topic(_BACKLOG, [[node.id] for node in cluster.nodes])
-                target = Target(cluster.nodes[0].address, _BACKLOG)
-                records = _BACKLOG_BYTES // Shape.record_bytes
-                backlog = generator.produce(target, Shape(), records=records, seconds=3600)
-                numbers = count()
+        with trial.running_cluster(nodes=3) as cluster, Admin(cluster.bootstrap) as admin:
+            backlog, numbers = _Backlog(cluster, admin), count()
+            reads: dict[str, Callable[[], None]] = {
+                "a steady cold reader": lambda: backlog.consume(_STEADY_BYTES_PER_SECOND),
+                "a cold reader flat out": backlog.consume,
+                "a plain read of the files": backlog.read_files,
+            }
 
-                def measure(seconds: int, reader: _ColdReader | None = None) -> Sample:
-                    topic = f"run-{next(numbers)}"
-                    replicas = health.rotations(cluster)
-                    admin.create_placed_topic(topic, replicas, {"min.insync.replicas": 2})
-                    os.sync()
-                    return _measure(cluster, topic, seconds, reader)
+            def measure(reader: _ColdReader | None = None) -> Sample:
+                topic = f"{self.name}.{next(numbers)}"
+                replicas = health.rotations(cluster)
+                admin.create_placed_topic(topic, replicas, {"min.insync.replicas": 2})
+                settle(_TOUCHED_BYTES)
+                sample = _measure(cluster, topic, reader)
+                remove(cluster, admin, topic)
+                return sample
 
-                measure(2 * trial.warm_up_seconds + 1)
-                for _ in range(trial.options.runs or DEFAULT_RUNS):
-                    yield measure(_RUN_SECONDS)
-                    yield measure(_RUN_SECONDS, _ColdReader(cluster, backlog["records"]))
+            warm_up(cluster, measure)
+            for _ in range(trial.options.runs or DEFAULT_RUNS):
+                yield measure()
+                yield from (measure(_ColdReader(name, backlog, reads[name])) for name in reads)
+            remove(cluster, admin, _BACKLOG)
 
 
-def _measure(cluster: Cluster, topic: str, seconds: int, reader: _ColdReader | None) -> Sample:
+def _measure(cluster: Cluster, topic: str, reader: _ColdReader | None) -> Sample:
     target, cpu_at_start = Target(cluster.nodes[0].address, topic), cpu_seconds(cluster)
     with reader or nullcontext():
-        times = generator.paced(target, record_bytes=_RECORD_BYTES, rate=_RATE, seconds=seconds)
-    beside = ", beside a cold reader" if reader else ""
-    sample = {Metric(f"{name}{beside}, ms", 2): millis for name, millis in times.items()}
+        millis = generator.paced(
+            target, record_bytes=_RECORD_BYTES, rate=_RATE, seconds=_RUN_SECONDS
+        )
     if reader:
-        return sample | {Metric("The cold reader's MiB/s"): reader.bytes_per_second / (1 << 20)}
-    cores = (cpu_seconds(cluster) - cpu_at_start) / (seconds + 1)
-    return sample | {Metric("Cores that the brokers use", 2): cores}
+        return {
+            Metric(f"p99 beside {reader.name}, ms", decimals=2): millis["p99"],
+            Metric(f"MiB/s of {reader.name}"): reader.bytes_per_second / MIB,
+        }
+    cores = (cpu_seconds(cluster) - cpu_at_start) / (_RUN_SECONDS + 1)
+    return {
+        Metric("Median, ms", decimals=2): millis["p50"],
+        Metric("p99, ms", decimals=2): millis["p99"],
+        Metric("p99.9, ms", decimals=2): millis["p99.9"],
+        Metric("Cores that the brokers use", decimals=2): cores,
+    }

@@ -11,14 +11,15 @@ from support.admin import Admin
 from support.cluster import Cluster
 from support.waiting import PATIENCE_SECONDS, wait_until
 
+from .machine import settle
 from .topics import MissingRecordsError
-from .workload import DEFAULT_RUNS, MIB, PROMPT_DELETION, Metric, Options, Sample, Trial
+from .workload import DEFAULT_RUNS, MIB, Metric, Options, Sample, Trial
 
 _PARTITIONS = 6
 # One to a batch, which is then as large as a full one of the Java producer.
 _RECORD_BYTES = 16 * 1024
 # No checkpoint by the clock, so that the workload alone decides what is unflushed.
-_SETTINGS = {**PROMPT_DELETION, "log.flush.offset.checkpoint.interval.ms": 2**31 - 1}
+_SETTINGS = {"log.flush.offset.checkpoint.interval.ms": 2**31 - 1}
 
 _STORED = "stored"
 _UNFLUSHED = "unflushed"
@@ -78,8 +79,7 @@ def _run_once(cluster: Cluster, stored: int, unflushed: int) -> Sample:
         admin.delete_topic(_UNFLUSHED)
     patterns = [f"{_UNFLUSHED}-*", "trash/*"]
     wait_until("its files are gone", lambda: not any(any(node.data.glob(p)) for p in patterns))
-    # No run pays for writing back what came before it.
-    os.sync()
+    settle()
     killed = f"After kill -9, {stored:,} MiB stored and {unflushed:,} MiB unflushed, s"
     return {
         Metric(f"After a clean stop, {stored:,} MiB stored, s", decimals=3): after_stop,

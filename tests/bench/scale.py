@@ -1,7 +1,7 @@
-"""What very many partitions and connections cost, and what they add to one request."""
+"""What very many partitions, connections and records cost, and what they add to one request."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 
 from support import health, probes
@@ -13,8 +13,9 @@ from support.waiting import wait_until
 
 from . import generator
 from .generator import Shape, Target
+from .machine import settle
 from .usage import cpu_seconds, open_files, resident_bytes
-from .workload import DEFAULT_RUNS, Metric, Options, Sample, Trial
+from .workload import DEFAULT_RUNS, MIB, Metric, Options, Sample, Trial
 
 _TOPIC_PARTITIONS = 10_000
 _PARTITIONS = (10_000, 100_000)
@@ -23,14 +24,19 @@ _FILES_MAX = 1024
 # Long enough to hold one round of checkpoints.
 _IDLE_SECONDS = 60
 _PROBE = "probe"
+_PROBE_REQUESTS = 20_000
 
 
 def _request_micros(cluster: Cluster) -> float:
     """The broker's CPU time for each request of one producer that waits for every reply."""
     shape = Shape(record_bytes=100, batch_bytes=0, producers=1, in_flight=1)
     target, before = Target(cluster.bootstrap, _PROBE), cpu_seconds(cluster)
-    sent = generator.produce(target, shape, records=50_000, seconds=10)
+    sent = generator.produce(target, shape, records=_PROBE_REQUESTS, seconds=10)
     return 1e6 * (cpu_seconds(cluster) - before) / sent["records"]
+
+
+def _sample(size: str, figures: Mapping[str, float]) -> Sample:
+    return {Metric(f"{size}: {name}", decimals=2): figure for name, figure in figures.items()}
 
 
 class Partitions:
@@ -46,35 +52,53 @@ class Partitions:
         if not isinstance(trial.broker, Klamm):
             return
         host = Host(launcher=["prlimit", f"--nofile={_FILES_MAX}"])
-        for _ in range(trial.options.runs or DEFAULT_RUNS):
-            for partitions in _PARTITIONS:
-                with trial.new_cluster(hosts=[host]) as cluster:
-                    figures = _measure_partitions(cluster, partitions)
-                yield {Metric(f"{partitions:,}: {name}", 2): n for name, n in figures.items()}
+        sizes = _PARTITIONS * (trial.options.runs or DEFAULT_RUNS)
+        with ExitStack() as running:
+            nodes = [
+                _Crowded(running.enter_context(trial.new_cluster(hosts=[host])), n) for n in sizes
+            ]
+            # All idle through the same minute, which saves many.
+            settle()
+            before = [cpu_seconds(node.cluster) for node in nodes]
+            time.sleep(_IDLE_SECONDS)
+            idling = [
+                cpu_seconds(node.cluster) - cpu for node, cpu in zip(nodes, before, strict=True)
+            ]
+            yield from map(_Crowded.measure, nodes, idling)
 
 
-def _measure_partitions(cluster: Cluster, partitions: int) -> dict[str, float]:
-    cluster.start()
-    [node], topics = cluster.nodes, [f"t{n}" for n in range(partitions // _TOPIC_PARTITIONS)]
-    with Admin(cluster.bootstrap) as admin:
-        admin.create_topic(_PROBE)
-    memory_before, cpu_before = resident_bytes(cluster), cpu_seconds(cluster)
-    for topic in topics:
-        probes.create_topic(node, topic, [[node.id]] * _TOPIC_PARTITIONS)
-        generator.touch(Target(node.address, topic), _TOPIC_PARTITIONS)
-    cpu_when_written = cpu_seconds(cluster)
-    time.sleep(_IDLE_SECONDS)
-    figures = {
-        "CPU-seconds to create and write them": cpu_when_written - cpu_before,
-        "% of a core when idle": 100 * (cpu_seconds(cluster) - cpu_when_written) / _IDLE_SECONDS,
-        "KiB of memory for each": (resident_bytes(cluster) - memory_before) / 1024 / partitions,
-        "open files": open_files(cluster),
-        "CPU-microseconds for one request": _request_micros(cluster),
-    }
-    node.stop()
-    started = time.perf_counter()
-    cluster.start()
-    return figures | {"seconds to start again": time.perf_counter() - started}
+class _Crowded:
+    """One node, with so many written partitions."""
+
+    def __init__(self, cluster: Cluster, partitions: int) -> None:
+        self.cluster = cluster
+        self._partitions = partitions
+        cluster.start()
+        [node] = cluster.nodes
+        with Admin(cluster.bootstrap) as admin:
+            admin.create_topic(_PROBE)
+        self._memory_before, cpu_before = resident_bytes(cluster), cpu_seconds(cluster)
+        for number in range(partitions // _TOPIC_PARTITIONS):
+            probes.create_topic(node, f"t{number}", [[node.id]] * _TOPIC_PARTITIONS)
+            generator.touch(Target(node.address, f"t{number}"), _TOPIC_PARTITIONS)
+        self._making_seconds = cpu_seconds(cluster) - cpu_before
+
+    def measure(self, idle_cpu_seconds: float) -> Sample:
+        cluster, [node] = self.cluster, self.cluster.nodes
+        added_bytes = resident_bytes(cluster) - self._memory_before
+        figures = {
+            "CPU-seconds to create and write them": self._making_seconds,
+            "% of a core when idle": 100 * idle_cpu_seconds / _IDLE_SECONDS,
+            "KiB of memory for each": added_bytes / 1024 / self._partitions,
+            "open files": open_files(cluster),
+            "CPU-microseconds for one write": _request_micros(cluster),
+        }
+        node.stop()
+        started = time.perf_counter()
+        cluster.start()
+        figures["seconds to start again"] = time.perf_counter() - started
+        node.kill()
+        return _sample(f"{self._partitions:,} partitions", figures)
 
 
 class Connections:
@@ -90,7 +114,7 @@ class Connections:
             for connections in _CONNECTIONS:
                 with trial.new_cluster() as cluster:
                     figures = _measure_connections(cluster, connections)
-                yield {Metric(f"{connections:,}: {name}", 2): n for name, n in figures.items()}
+                yield _sample(f"{connections:,} connections", figures)
 
 
 def _measure_connections(cluster: Cluster, connections: int) -> dict[str, float]:
@@ -102,13 +126,44 @@ def _measure_connections(cluster: Cluster, connections: int) -> dict[str, float]
         for _ in range(connections):
             sockets.enter_context(cluster.nodes[0].connect(10))
         wait_until("all are accepted", lambda: open_files(cluster) > connections)
+        added_bytes = resident_bytes(cluster) - memory_before
         return {
             "CPU-seconds to accept them": cpu_seconds(cluster) - cpu_before,
-            "KiB of memory for each": (resident_bytes(cluster) - memory_before)
-            / 1024
-            / connections,
-            "CPU-microseconds for one request": _request_micros(cluster),
+            "KiB of memory for each": added_bytes / 1024 / connections,
+            "CPU-microseconds for one write": _request_micros(cluster),
         }
+
+
+class Stored:
+    name = "stored"
+
+    def describe(self, options: Options) -> str:
+        return (
+            f"{options.runs or DEFAULT_RUNS} runs on one Klamm node, with one partition of batches"
+            " of 16 KiB. A read takes one of them, at a random offset, from the page cache."
+        )
+
+    def run(self, trial: Trial) -> Iterator[Sample]:
+        if not isinstance(trial.broker, Klamm):
+            return
+        for mebibytes in (trial.options.stored_mib // 10, trial.options.stored_mib):
+            with trial.running_cluster(nodes=1) as cluster:
+                with Admin(cluster.bootstrap) as admin:
+                    admin.create_topic(_PROBE)
+                target, shape = Target(cluster.bootstrap, _PROBE), Shape(batch_bytes=16 << 10)
+                records = mebibytes * MIB // shape.record_bytes
+                generator.produce(target, shape, records=records, seconds=3600)
+                settle()
+                for _ in range(trial.options.runs or DEFAULT_RUNS):
+                    before = cpu_seconds(cluster)
+                    generator.seek(target, end=records, requests=_PROBE_REQUESTS)
+                    reading = (cpu_seconds(cluster) - before) / _PROBE_REQUESTS
+                    figures = {
+                        "CPU-microseconds for one read": 1e6 * reading,
+                        "CPU-microseconds for one write": _request_micros(cluster),
+                        "MiB of memory": resident_bytes(cluster) / MIB,
+                    }
+                    yield _sample(f"{mebibytes:,} MiB", figures)
 
 
 class WideFailover:

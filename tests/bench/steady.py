@@ -14,7 +14,7 @@ from support.paths import JAVA_DRIVERS, KAFKA_LAUNCHER
 from support.process import Server
 
 from .usage import PeakMemory
-from .workload import MIB, PROMPT_DELETION, Metric, Options, Sample, Trial
+from .workload import MIB, Metric, Options, Sample, Trial
 
 RATE_IN = Metric("Records/s in")
 RATE_OUT = Metric("Records/s out")
@@ -33,7 +33,7 @@ _RECORD_BYTES = 200
 # Half a gigabyte. A lane has records in up to five topics, in three copies.
 _RECORDS_PER_TOPIC = 2_500_000
 _PRODUCER: Settings = {"acks": "all", "batch.size": 262_144, "linger.ms": 10}
-_BROKER_SETTINGS: Settings = {"auto.create.topics.enable": "false", **PROMPT_DELETION}
+_BROKER_SETTINGS: Settings = {"auto.create.topics.enable": "false"}
 # In place of the launcher's flags for tools, which are meant for a short life.
 _JVM = {"KAFKA_JVM_PERFORMANCE_OPTS": "-XX:+UseSerialGC", "KAFKA_HEAP_OPTS": "-Xmx1G"}
 

@@ -1,17 +1,18 @@
 """Records in and then out again, as fast as one client goes."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, islice
 
 from support.admin import Admin
 from support.brokers import Settings
 from support.cluster import Cluster
 
 from . import perf_tools
+from .machine import settle
 from .topics import check_counts, remove
 from .usage import PeakMemory, cpu_seconds
-from .workload import DEFAULT_RUNS, GIB, MIB, PROMPT_DELETION, Metric, Options, Sample, Trial
+from .workload import DEFAULT_RUNS, GIB, MIB, Metric, Options, Sample, Trial, warm_up
 
 RATE_IN = Metric("Records/s in")
 RATE_OUT = Metric("Records/s out")
@@ -38,18 +39,14 @@ class Throughput:
 
     def run(self, trial: Trial) -> Iterator[Sample]:
         records = trial.options.records or self.records
-        with trial.new_cluster(PROMPT_DELETION) as cluster:
-            cluster.start()
-            with Admin(cluster.bootstrap) as admin:
-                # Lets Kafka's JVM compile its hot paths. Klamm gets the same, to be treated alike.
-                self._run_once(cluster, admin, "warm-up", records)
-                for run in range(trial.options.runs or DEFAULT_RUNS):
-                    yield self._run_once(cluster, admin, f"run-{run}", records)
+        with trial.running_cluster(nodes=1) as cluster, Admin(cluster.bootstrap) as admin:
+            runs = (self._run_once(cluster, admin, f"{self.name}-{n}", records) for n in count())
+            warm_up(cluster, lambda: next(runs))
+            yield from islice(runs, trial.options.runs or DEFAULT_RUNS)
 
     def _run_once(self, cluster: Cluster, admin: Admin, topic: str, records: int) -> Sample:
         admin.create_topic(topic, self.partitions)
-        # No run pays for writing back what came before it.
-        os.sync()
+        settle()
 
         with PeakMemory(cluster) as memory:
             cpu_at_start = cpu_seconds(cluster)

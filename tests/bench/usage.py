@@ -3,6 +3,8 @@
 import ctypes
 import os
 import time
+from contextlib import suppress
+from pathlib import Path
 from threading import Event
 
 import psutil
@@ -26,6 +28,17 @@ def _cpu_clock(pid: int) -> int:
     if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise OSError(error, os.strerror(error))
     return clock.value
+
+
+def compiler_seconds(cluster: Cluster) -> float:
+    """The part of that which JVMs have spent on compiling."""
+    seconds = 0.0
+    for process in _processes(cluster):
+        for thread in process.threads():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if " Compiler" in Path(f"/proc/{thread.id}/comm").read_text():
+                    seconds += thread.user_time + thread.system_time
+    return seconds
 
 
 def resident_bytes(cluster: Cluster) -> int:

@@ -1,7 +1,8 @@
 //! Fetches as the Java consumer does by default, in a session, but looks at no record.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -15,7 +16,7 @@ use crate::link::{Link, check};
 use crate::side_by_side;
 use crate::topic::{Leader, Target};
 
-const FETCH_VERSION: i16 = 17;
+pub const FETCH_VERSION: i16 = 17;
 const PARTITION_BYTES_MAX: i32 = 1 << 20;
 const REPLY_BYTES_MAX: i32 = 50 << 20;
 const WAIT_MS: i32 = 500;
@@ -27,6 +28,9 @@ pub struct Options {
     /// Each reads everything.
     #[arg(long)]
     consumers: usize,
+    /// The most bytes a second that each reads, shared evenly by the leaders.
+    #[arg(long)]
+    rate: Option<f64>,
 }
 
 #[derive(Default)]
@@ -112,12 +116,17 @@ pub fn run(options: &Options) -> Result<Value> {
     let readers = readers.collect::<Result<Vec<_>>>()?;
     let started = Instant::now();
     let finished = side_by_side(readers, |mut reader| {
-        let mut records = 0;
+        let (mut records, mut bytes) = (0, 0);
         while !reader.is_at_end() {
             reader.fetch(|batch| {
                 records += i64::from(batch.header().record_count());
+                bytes += batch.header().size();
                 Ok(())
             })?;
+            if let Some(rate) = options.rate {
+                let due = Duration::from_secs_f64((bytes * leaders.len()) as f64 / rate);
+                sleep(due.saturating_sub(started.elapsed()));
+            }
         }
         Ok((records, reader))
     })?;

@@ -1,6 +1,7 @@
 //! A server that does only what no broker can avoid, and the CPU time that it takes.
 //!
 //! It receives a frame, computes its CRC, appends it to a file and answers. Then it sends the file.
+//! With several files, it deals each frame out to them as a broker does batches to partitions.
 
 use std::fs::File;
 use std::hint::black_box;
@@ -27,6 +28,11 @@ pub struct Options {
     frame_bytes: usize,
     #[arg(long)]
     frames: usize,
+    #[arg(long)]
+    files: usize,
+    /// Of each append.
+    #[arg(long)]
+    batch_bytes: usize,
 }
 
 /// The seconds of CPU that this thread spends on `work`.
@@ -38,32 +44,38 @@ fn cost(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 }
 
 fn serve(mut socket: TcpStream, options: &Options) -> Result<Value> {
-    let (mut file, mut frame) = (File::create_new(&options.file)?, vec![0; options.frame_bytes]);
-    fs::remove_file(&options.file)?;
+    let create = |_| {
+        File::create_new(&options.file)
+            .and_then(|file| fs::remove_file(&options.file).map(|()| file))
+    };
+    let files = (0..options.files).map(create).collect::<Result<Vec<_>, _>>()?;
+    let (mut frame, mut turns) = (vec![0; options.frame_bytes], files.iter().cycle());
     let taking = cost(|| {
         for _ in 0..options.frames {
             socket.read_exact(&mut frame)?;
             let crc = crc32c::crc32c(&frame);
-            file.write_all(&frame)?;
+            for (batch, mut file) in frame.chunks(options.batch_bytes).zip(&mut turns) {
+                file.write_all(batch)?;
+            }
             socket.write_all(&crc.to_be_bytes())?;
         }
         Ok(())
     })?;
-    let sending = cost(|| send(&file, options.frames * options.frame_bytes, &socket))?;
+    let sending = cost(|| files.iter().try_for_each(|file| send(file, &socket)))?;
     Ok(json!({"in": taking, "out": sending}))
 }
 
 #[cfg(target_os = "linux")]
-fn send(file: &File, size: usize, socket: &TcpStream) -> Result<()> {
-    let mut position = 0;
-    while position < size as u64 {
+fn send(file: &File, socket: &TcpStream) -> Result<()> {
+    let (mut position, size) = (0, file.metadata()?.len());
+    while position < size {
         rustix::fs::sendfile(socket, file, Some(&mut position), PIECE_BYTES)?;
     }
     Ok(())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn send(mut file: &File, _: usize, mut socket: &TcpStream) -> Result<()> {
+fn send(mut file: &File, mut socket: &TcpStream) -> Result<()> {
     std::io::Seek::rewind(&mut file)?;
     Ok(std::io::copy(&mut file, &mut socket).map(drop)?)
 }

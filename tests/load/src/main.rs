@@ -7,6 +7,7 @@ mod floor;
 mod link;
 mod paced;
 mod produce;
+mod seek;
 mod topic;
 
 use std::thread;
@@ -20,6 +21,8 @@ enum Command {
     Produce(produce::Options),
     /// Reads a whole topic, and checks each batch's CRC and offsets.
     Consume(consume::Options),
+    /// Reads one batch at a time, at random offsets.
+    Seek(seek::Options),
     /// Writes at a fixed rate, and times each record from when it was due until it is read.
     Paced(paced::Options),
     /// Measures what the machine needs just to take bytes in and send them out.
@@ -30,6 +33,7 @@ fn main() -> Result<()> {
     let report = match Command::parse() {
         Command::Produce(options) => produce::run(&options),
         Command::Consume(options) => consume::run(&options),
+        Command::Seek(options) => seek::run(&options),
         Command::Paced(options) => paced::run(&options),
         Command::Floor(options) => floor::run(&options),
     };

@@ -169,5 +169,6 @@ pub fn run(options: &Options) -> Result<Value> {
         "records": batches.iter().sum::<u64>() * options.batch_records,
         "seconds": started.elapsed().as_secs_f64(),
         "request_bytes": requests[0][0].0.len(),
+        "request_records": requests[0][0].1,
     }))
 }
