@@ -18,6 +18,7 @@ from confluent_kafka.admin import (
     ConfigEntry,
     ConfigResource,
     ConfigSource,
+    NewPartitions,
     NewTopic,
     OffsetSpec,
     ResourceType,
@@ -96,6 +97,10 @@ class Admin:
         topic = NewTopic(name, len(replicas), replica_assignment=replicas, config=texts)
         self._client.create_topics([topic])[name].result()
         self.end_offsets(name)
+
+    def grow_topic(self, name: str, partitions: int) -> None:
+        self._client.create_partitions([NewPartitions(name, partitions)])[name].result()
+        wait_until(f"{name} has grown", lambda: len(self.end_offsets(name)) == partitions)
 
     def delete_topic(self, name: str) -> None:
         self._client.delete_topics([name])[name].result()

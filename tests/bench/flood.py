@@ -15,7 +15,7 @@ from . import generator
 from .generator import Report, Shape, Target
 from .machine import settle
 from .throughput import CPU_IN, CPU_OUT, LOADED_MEMORY, RATE_IN, RATE_OUT
-from .topics import check_counts, remove
+from .topics import PARTITIONS_AT_ONCE, check_counts, remove
 from .usage import PeakMemory, cpu_seconds
 from .workload import DEFAULT_RUNS, GIB, MIB, Metric, Options, Sample, Trial, warm_up
 
@@ -153,7 +153,10 @@ class _Runs:
         flood, self._topics_made = self._flood, self._topics_made + 1
         self._target = replace(self._target, topic=f"{flood.name}.{self._topics_made}")
         settings = {"min.insync.replicas": min(2, flood.replicas), **flood.topic_settings}
-        self._admin.create_topic(self._target.topic, flood.partitions, settings, flood.replicas)
+        at_first = min(flood.partitions, PARTITIONS_AT_ONCE)
+        self._admin.create_topic(self._target.topic, at_first, settings, flood.replicas)
+        if at_first < flood.partitions:
+            self._admin.grow_topic(self._target.topic, flood.partitions)
 
 
 def _add_tls(cluster: Cluster) -> Target:

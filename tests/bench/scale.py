@@ -14,6 +14,7 @@ from support.waiting import wait_until
 from . import generator
 from .generator import Shape, Target
 from .machine import settle
+from .topics import PARTITIONS_AT_ONCE
 from .usage import cpu_seconds, open_files, resident_bytes
 from .workload import DEFAULT_RUNS, MIB, Metric, Options, Sample, Trial
 
@@ -180,22 +181,25 @@ class WideFailover:
         with trial.new_cluster(hosts=THREE_ON_LOOPBACK) as cluster:
             cluster.start()
             victim, heir, _ = cluster.nodes
-            probes.create_topic(heir, "wide", health.rotations(cluster)[:1] * _TOPIC_PARTITIONS)
-            target = Target(heir.address, "wide")
+            topics = [f"wide{n}" for n in range(_TOPIC_PARTITIONS // PARTITIONS_AT_ONCE)]
+            for topic in topics:
+                probes.create_topic(heir, topic, health.rotations(cluster)[:1] * PARTITIONS_AT_ONCE)
+            targets = [Target(heir.address, topic) for topic in topics]
             for _ in range(trial.options.runs or DEFAULT_RUNS):
                 cluster.start()
                 health.wait_until_whole(cluster)
                 health.restore_preferred_leaders(cluster)
-                wait_until("all are written", lambda: _is_written(target), interval=0.1)
+                wait_until("all are written", lambda: _are_written(targets), interval=0.1)
                 started = time.perf_counter()
                 victim.kill()
-                wait_until("all are written again", lambda: _is_written(target), interval=0.05)
+                wait_until("all are written again", lambda: _are_written(targets), interval=0.05)
                 yield {Metric("Seconds", 2): time.perf_counter() - started}
 
 
-def _is_written(target: Target) -> bool:
+def _are_written(targets: list[Target]) -> bool:
     try:
-        generator.touch(target, _TOPIC_PARTITIONS)
+        for target in targets:
+            generator.touch(target, PARTITIONS_AT_ONCE)
     except ProcessError:
         return False
     return True

@@ -4,6 +4,9 @@ from support.admin import Admin
 from support.cluster import Cluster
 from support.waiting import wait_until
 
+# Kafka's controller refuses to write more than 10,000 records for one request.
+PARTITIONS_AT_ONCE = 5000
+
 
 class MissingRecordsError(Exception):
     """A run that loses or repeats records has no speed."""
