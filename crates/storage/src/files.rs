@@ -265,3 +265,6 @@ impl FileRange {
         probed.map_err(|cause| self.file.error(cause))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Component, Path};
 use std::sync::{Arc, Weak};
 
@@ -33,6 +34,8 @@ struct State {
     /// How many more calls succeed before one fails.
     calls_before_failure: Option<u64>,
     largest_read: usize,
+    /// The part of every file that the page cache lacks.
+    uncached: Range<u64>,
 }
 
 #[derive(Clone)]
@@ -41,8 +44,9 @@ pub struct FakeDisk(Arc<Mutex<State>>);
 impl Default for FakeDisk {
     fn default() -> Self {
         let inodes = vec![Inode::Directory(Cached::default())];
-        let (lock, calls_before_failure, largest_read) = Default::default();
-        Self(Arc::new(Mutex::new(State { inodes, lock, calls_before_failure, largest_read })))
+        let (lock, calls_before_failure, largest_read, uncached) = Default::default();
+        let state = State { inodes, lock, calls_before_failure, largest_read, uncached };
+        Self(Arc::new(Mutex::new(state)))
     }
 }
 
@@ -55,6 +59,11 @@ impl FakeDisk {
                 Inode::Directory(names) => settle_names(names, random),
             }
         }
+    }
+
+    /// Inline reads that begin in that part of any file would block, until it is loaded.
+    pub fn evict(&self, positions: Range<u64>) {
+        self.0.lock().uncached = positions;
     }
 
     /// Lets `calls` more calls succeed and fails the next. `None` calls that off.
@@ -195,6 +204,12 @@ impl Disk for FakeDisk {
         Ok(self.file(self.call()?.find(path)?))
     }
 
+    /// Counts as no call, since its failures are not reported.
+    fn open_cached(&self, path: &Path) -> Option<Arc<dyn DiskFile>> {
+        let inode = self.0.lock().find(path).ok()?;
+        Some(self.file(inode))
+    }
+
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         let mut state = self.call()?;
         let inode = state.find_or_add(path, Inode::File(Cached::default()))?;
@@ -276,9 +291,12 @@ impl FakeFile {
 }
 
 impl DiskFile for FakeFile {
-    fn read_at(&self, buffer: &mut [u8], position: u64, _access: Access) -> io::Result<()> {
+    fn read_at(&self, buffer: &mut [u8], position: u64, access: Access) -> io::Result<()> {
         let range = position as usize..position as usize + buffer.len();
         let mut state = self.disk.call()?;
+        if access == Access::Inline && state.uncached.contains(&position) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
         state.largest_read = state.largest_read.max(buffer.len());
         let contents = &state.contents(self.inode)?.live;
         buffer.copy_from_slice(contents.get(range).ok_or(ErrorKind::UnexpectedEof)?);
@@ -309,5 +327,12 @@ impl DiskFile for FakeFile {
 
     fn sync(&self) -> io::Result<()> {
         self.with(|contents| contents.durable.clone_from(&contents.live))
+    }
+
+    fn load(&self, range: Range<u64>) {
+        let uncached = &mut self.disk.0.lock().uncached;
+        if range.start <= uncached.start && uncached.end <= range.end {
+            *uncached = 0..0;
+        }
     }
 }
