@@ -20,10 +20,12 @@ const LOADING: &str = "state.loading";
 /// Sorts after every entity.
 const HEAD_KEY: &[u8] = &[0xff];
 const MEMORY_BYTES: u64 = 256 << 10;
+/// sled frees none of the pages that a batch replaces until it ends, and they take KiB an entity.
+const BATCH_ENTITIES_MAX: usize = 128;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
-/// Written in the same batch as the entities that it describes.
+/// Written with the last of the entities that it describes, and absent while they are incomplete.
 #[derive(Serialize, Deserialize)]
 struct Head {
     version: u16,
@@ -104,7 +106,12 @@ impl Cache {
     fn write(&mut self, applied: &Applied) -> Result<()> {
         let tree = self.tree.take().map_or_else(|| self.open_tree(), Ok)?;
         let mut batch = sled::Batch::default();
-        for (key, record) in applied.image.entity_changes_since(&self.saved.image) {
+        let changes = applied.image.entity_changes_since(&self.saved.image);
+        for (done, (key, record)) in changes.into_iter().enumerate() {
+            if done > 0 && done % BATCH_ENTITIES_MAX == 0 {
+                batch.remove(HEAD_KEY);
+                tree.apply_batch(std::mem::take(&mut batch))?;
+            }
             let key = key.to_bytes();
             self.entities += u64::from(record.is_some());
             self.entities = self.entities.saturating_sub(tree.contains_key(&key)?.into());

@@ -128,6 +128,22 @@ fn the_cache_saves_the_replay() {
 }
 
 #[test]
+fn a_change_of_many_entities_is_cached_whole() {
+    for count in [127, 128, 129, 1000] {
+        let (_directory, mut stored, open) = three_entries();
+        let dismissal = |node| Record::Dismissal(NodeId(node), vec![DirectoryId::random()]);
+        let records = Records::pack(&Vec::from_iter((0..count).map(dismissal)));
+        let entry = Entry { payload: EntryPayload::Normal(records), ..decision(1, 3) };
+        stored.applied.apply(&entry).unwrap();
+        stored.journal.append(&[entry]).unwrap();
+        stored.cache.save(&stored.applied);
+        let image = stored.applied.image.clone();
+        close(stored);
+        assert_eq!(open().applied.image, image, "{count} entities");
+    }
+}
+
+#[test]
 fn a_cache_whose_last_entry_is_not_in_the_log_is_discarded() {
     for replacement in [&[][..], &[decision(2, 2)]] {
         let (_directory, mut stored, open) = three_entries();
