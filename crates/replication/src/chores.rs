@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use klamm_storage::{Checkpoint, Chores, Discarded, Rewritten, StorageError};
+use klamm_storage::{Checkpoint, Chores, Discarded, Log, Rewritten, StorageError};
 use klamm_types::{Offset, Timestamp};
 use tokio::time::sleep;
 
@@ -131,22 +131,32 @@ impl Partition {
     }
 
     async fn tidy(self: Arc<Self>, chores: Chores) {
-        let outcome = if chores == Chores::Rebuild {
-            tracing::info!("reading {:?} again to find its transactions", self.path());
-            let rebuild = |replica: Replica| replica.rebuild(Timestamp::now());
-            self.reopen(|replica| replica.log().wants_rebuild().then_some(rebuild)).await;
-            Ok(())
-        } else if chores == Chores::Checkpoint {
-            self.checkpoint().await
-        } else {
-            let _exclusive = self.exclusive.lock().await;
-            let spill = self.guarded.lock().replica().map(|replica| replica.log().spill_indexes());
-            match spill {
-                Ok(spill) => self.pool().run(spill).await,
-                Err(_) => Ok(()),
+        let outcome = match chores {
+            Chores::None => Ok(()),
+            Chores::ReserveBlocks => self.run_exclusively(Log::reserve_blocks).await,
+            Chores::SpillIndexes => self.run_exclusively(Log::spill_indexes).await,
+            Chores::Checkpoint => self.checkpoint().await,
+            Chores::Rebuild => {
+                tracing::info!("reading {:?} again to find its transactions", self.path());
+                let rebuild = |replica: Replica| replica.rebuild(Timestamp::now());
+                self.reopen(|replica| replica.log().wants_rebuild().then_some(rebuild)).await;
+                Ok(())
             }
         };
         self.end_chore(outcome, |running| running.tidying = false).await;
+    }
+
+    /// Takes a job from the log, if the replica is online.
+    async fn run_exclusively<J>(&self, take: impl FnOnce(&Log) -> J) -> Result<(), StorageError>
+    where
+        J: FnOnce() -> Result<(), StorageError> + Send + 'static,
+    {
+        let _exclusive = self.exclusive.lock().await;
+        let job = self.guarded.lock().replica().map(|replica| take(replica.log()));
+        match job {
+            Ok(job) => self.pool().run(job).await,
+            Err(_) => Ok(()),
+        }
     }
 
     async fn end_chore(

@@ -193,6 +193,10 @@ impl FileHandle {
         Ok(())
     }
 
+    pub(crate) fn note_preallocation(&self) {
+        self.preallocated.store(true, Ordering::Relaxed);
+    }
+
     /// Gives back the blocks that a closed segment did not come to use.
     pub(crate) fn end_preallocation(self: &Arc<Self>) -> Result<()> {
         if !self.preallocated.swap(false, Ordering::Relaxed) {

@@ -328,7 +328,7 @@ impl Folder {
         let bytes = self.preallocated_bytes.load(Ordering::Relaxed);
         let has_room =
             || self.disk().capacity(&self.path()).is_ok_and(|disk| disk.free / 4 > bytes);
-        bytes > 0 && has_room() && file.preallocate(bytes)
+        bytes > 0 && has_room() && file.preallocate(0..bytes)
     }
 
     pub fn remove(&self, kind: FileKind, offset: Offset) -> Result<()> {

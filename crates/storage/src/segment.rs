@@ -1,6 +1,7 @@
 //! One file of batches, with its indexes.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use klamm_records::Header;
@@ -119,6 +120,8 @@ pub(crate) struct SegmentFiles {
     pub offsets: Index<OffsetEntry>,
     pub times: Index<TimeEntry>,
     pub aborted: Index<Aborted>,
+    /// The size at which to set more blocks aside.
+    pub blocks_due_at: AtomicU64,
 }
 
 impl SegmentFiles {
@@ -190,6 +193,7 @@ impl Segment {
             offsets: Index::new(index_file(FileKind::OffsetIndex), summary.offset_index),
             times: Index::new(index_file(FileKind::TimeIndex), summary.time_index),
             aborted: Index::new(index_file(FileKind::AbortedIndex), summary.aborted_index),
+            blocks_due_at: AtomicU64::new(0),
         };
         Self { summary, files: Arc::new(files), damage: Vec::new() }
     }

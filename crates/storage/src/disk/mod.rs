@@ -75,9 +75,14 @@ pub trait DiskFile: Send + Sync {
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 
-    /// Sets blocks aside for the first `length` bytes, and leaves the size alone. False where the
-    /// system cannot. Truncating gives back those past the end.
-    fn preallocate(&self, _length: u64) -> bool {
+    /// Sets blocks aside for a range, and leaves the size alone. False where the system cannot.
+    /// Truncating gives back those past the end.
+    fn preallocate(&self, _range: Range<u64>) -> bool {
+        false
+    }
+
+    /// Whether appends are known to cost less in blocks that were set aside.
+    fn gains_by_preallocation(&self) -> bool {
         false
     }
 

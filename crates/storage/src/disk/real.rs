@@ -167,9 +167,19 @@ impl DiskFile for RealFile {
     }
 
     #[cfg(target_os = "linux")]
-    fn preallocate(&self, length: u64) -> bool {
+    fn preallocate(&self, range: std::ops::Range<u64>) -> bool {
         use rustix::fs::{FallocateFlags, fallocate};
-        self.linux_calls && fallocate(&self.file, FallocateFlags::KEEP_SIZE, 0, length).is_ok()
+        let length = range.end - range.start;
+        self.linux_calls
+            && fallocate(&self.file, FallocateFlags::KEEP_SIZE, range.start, length).is_ok()
+    }
+
+    /// ext4 otherwise books each block as it is written. XFS looks ahead by itself, and btrfs would
+    /// stop compressing the file.
+    #[cfg(target_os = "linux")]
+    fn gains_by_preallocation(&self) -> bool {
+        const EXT4: rustix::fs::FsWord = 0xef53;
+        self.linux_calls && rustix::fs::fstatfs(&self.file).is_ok_and(|facts| facts.f_type == EXT4)
     }
 
     /// Sending to nowhere copies nothing. Unlike `fadvise`, it waits, covers a range of any

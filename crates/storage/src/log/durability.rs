@@ -67,6 +67,8 @@ impl Durability {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chores {
     None,
+    /// See [`Log::reserve_blocks`].
+    ReserveBlocks,
     SpillIndexes,
     /// A segment was closed, rewritten or found damaged.
     Checkpoint,
@@ -126,6 +128,8 @@ impl Log {
             Chores::Checkpoint
         } else if self.active.files.wants_spill() {
             Chores::SpillIndexes
+        } else if self.wants_blocks() {
+            Chores::ReserveBlocks
         } else {
             Chores::None
         }

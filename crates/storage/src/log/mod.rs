@@ -4,6 +4,7 @@ mod compaction;
 mod copy;
 mod cut;
 mod durability;
+mod growth;
 mod inspection;
 mod listing;
 mod mending;

@@ -159,7 +159,7 @@ impl Hosted {
             Chores::SpillIndexes if self.checkpoint.is_none() => {
                 self.replica.log().spill_indexes()()?
             }
-            Chores::SpillIndexes | Chores::None => {}
+            Chores::ReserveBlocks | Chores::SpillIndexes | Chores::None => {}
             Chores::Rebuild => unreachable!("nothing is damaged"),
         }
         self.follow(host, world);
