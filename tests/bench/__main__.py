@@ -49,7 +49,9 @@ SERIES: list[list[Workload]] = [
 
 def recommended_kafka() -> Kafka:
     """The heap of its start script, in the regions that its manual advises."""
-    return Kafka({"KAFKA_HEAP_OPTS": "-Xms1G -Xmx1G -XX:G1HeapRegionSize=16M"})
+    heap = "-Xms1G -Xmx1G -XX:G1HeapRegionSize=16M"
+    # A compiler thread that ended would take its CPU time out of the warm-up's count.
+    return Kafka({"KAFKA_HEAP_OPTS": heap, "KAFKA_OPTS": "-XX:-UseDynamicNumberOfCompilerThreads"})
 
 
 def release_klamm() -> Klamm:

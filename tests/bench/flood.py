@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from support.admin import Admin
 from support.brokers import Klamm, Settings
@@ -25,8 +24,6 @@ SPREAD_FLOOR_IN = Metric("Floor with a file for each partition, in", decimals=2)
 SPREAD_FLOOR_OUT = Metric("Floor with a file for each partition, out", decimals=2)
 
 _RUN_SECONDS = 3
-# The least counts, since a hypervisor's page faults can triple a try.
-_FLOOR_TRIES = 3
 _FLOOR_BYTES = 256 * MIB
 _FLOOR_FRAMES_MAX = 20_000
 
@@ -62,6 +59,10 @@ class Flood:
         with self._cluster(trial) as (cluster, door), Admin(cluster.bootstrap) as admin:
             runs = _Runs(self, cluster, admin, door, trial.options.records)
             warm_up(cluster, runs.measure)
+            if self.keeps_topic:
+                # However long the warm-up was, both brokers begin with one run's records.
+                runs.remove_topic()
+                runs.measure()
             for _ in range(trial.options.runs or DEFAULT_RUNS):
                 sample, sent = runs.measure()
                 is_klamm = isinstance(trial.broker, Klamm)
@@ -88,11 +89,14 @@ class Flood:
         gibibytes = frames * records * self.shape.record_bytes / GIB
 
         def floor(files: int, batches: int) -> list[float]:
-            measure = partial(generator.floor, cluster.directory, frame_bytes=frame_bytes)
-            tries = [
-                measure(frames=frames, files=files, batches=batches) for _ in range(_FLOOR_TRIES)
-            ]
-            return [min(cost[way] for cost in tries) / gibibytes for way in ("in", "out")]
+            cost = generator.floor(
+                cluster.directory,
+                frame_bytes=frame_bytes,
+                frames=frames,
+                files=files,
+                batches=batches,
+            )
+            return [cost["in"] / gibibytes, cost["out"] / gibibytes]
 
         costs = floor(1, 1) + floor(self.partitions, records // self.shape.batch_records)
         metrics = (FLOOR_IN, FLOOR_OUT, SPREAD_FLOOR_IN, SPREAD_FLOOR_OUT)

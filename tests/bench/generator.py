@@ -5,7 +5,7 @@ import math
 import os
 import subprocess
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from support.paths import CHECKOUT, TARGET
@@ -75,9 +75,14 @@ def paced(target: Target, *, record_bytes: int, rate: int, seconds: int) -> Repo
 
 
 def floor(directory: Path, *, frame_bytes: int, frames: int, files: int, batches: int) -> Report:
-    """Each frame is appended in `batches` parts, to one file after the other."""
+    """Each frame is appended in `batches` parts, to one file after the other.
+
+    The least of several tries counts, since a hypervisor's page faults can triple one.
+    """
     sizes = {"frame_bytes": frame_bytes, "batch_bytes": math.ceil(frame_bytes / batches)}
-    return _run("floor", file=directory / "floor", **sizes, frames=frames, files=files)
+    measure = partial(_run, "floor", file=directory / "floor", **sizes, frames=frames, files=files)
+    tries = [measure(preallocate=choice) for choice in ("true", "false", "true")]
+    return {way: min(cost[way] for cost in tries) for way in tries[0]}
 
 
 def touch(target: Target, partitions: int) -> None:

@@ -75,7 +75,9 @@ class _ColdReader(Background):
             self._backlog.evict()
             started = perf_counter()
             self._read()
-            self.bytes_per_second = _BACKLOG_BYTES / (perf_counter() - started)
+            # The last pass outlasts the live traffic.
+            rate = _BACKLOG_BYTES / (perf_counter() - started)
+            self.bytes_per_second = self.bytes_per_second or rate
 
 
 class Latency:

@@ -1,4 +1,4 @@
-"""The latest samples of each workload and broker, kept so that a plot can span several commands."""
+"""The latest samples of each workload, kept so that a plot can span several commands."""
 
 import json
 from dataclasses import astuple
@@ -23,8 +23,8 @@ def load(file: Path) -> Results:
 
 def add(file: Path, workload: str, samples: dict[str, list[Sample]]) -> None:
     stored = json.loads(file.read_text()) if file.exists() else {}
-    stored.setdefault(workload, {}).update(
-        (broker, [[(astuple(metric), run[metric]) for metric in run] for run in runs])
+    stored[workload] = {
+        broker: [[(astuple(metric), run[metric]) for metric in run] for run in runs]
         for broker, runs in samples.items()
-    )
+    }
     file.write_text(json.dumps(stored))

@@ -33,6 +33,9 @@ pub struct Options {
     /// Of each append.
     #[arg(long)]
     batch_bytes: usize,
+    /// Whether each file gets its blocks first, which some file systems reward.
+    #[arg(long, action = clap::ArgAction::Set)]
+    preallocate: bool,
 }
 
 /// The seconds of CPU that this thread spends on `work`.
@@ -51,6 +54,8 @@ fn serve(mut socket: TcpStream, options: &Options) -> Result<Value> {
     let files = (0..options.files).map(create).collect::<Result<Vec<_>, _>>()?;
     let (mut frame, mut turns) = (vec![0; options.frame_bytes], files.iter().cycle());
     let taking = cost(|| {
+        let share = options.frames * options.frame_bytes / files.len();
+        files.iter().filter(|_| options.preallocate).for_each(|file| preallocate(file, share));
         for _ in 0..options.frames {
             socket.read_exact(&mut frame)?;
             let crc = crc32c::crc32c(&frame);
@@ -64,6 +69,14 @@ fn serve(mut socket: TcpStream, options: &Options) -> Result<Value> {
     let sending = cost(|| files.iter().try_for_each(|file| send(file, &socket)))?;
     Ok(json!({"in": taking, "out": sending}))
 }
+
+#[cfg(target_os = "linux")]
+fn preallocate(file: &File, bytes: usize) {
+    _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes as u64);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn preallocate(_: &File, _: usize) {}
 
 #[cfg(target_os = "linux")]
 fn send(file: &File, socket: &TcpStream) -> Result<()> {
