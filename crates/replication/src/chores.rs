@@ -133,7 +133,10 @@ impl Partition {
     async fn tidy(self: Arc<Self>, chores: Chores) {
         let outcome = match chores {
             Chores::None => Ok(()),
-            Chores::ReserveBlocks => self.run_exclusively(Log::reserve_blocks).await,
+            Chores::ReserveBlocks => {
+                let bytes_max = self.pool().share_to_set_aside(self.home.claim);
+                self.run_exclusively(|log| log.reserve_blocks(bytes_max)).await
+            }
             Chores::SpillIndexes => self.run_exclusively(Log::spill_indexes).await,
             Chores::Checkpoint => self.checkpoint().await,
             Chores::Rebuild => {

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
-use klamm_storage::{Discarded, LogDirectory, StorageError};
+use klamm_storage::{Claim, Discarded, LogDirectory, StorageError};
 use klamm_types::PartitionId;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 /// A stalled disk ties up this many threads, and no more.
 const THREADS_PER_DIRECTORY: usize = 16;
+/// Of the spare room, which is half of the room.
+const SET_ASIDE_DIVISOR: u64 = 50;
 
 pub(crate) struct DiskPool {
     pub directory: Arc<LogDirectory>,
@@ -51,6 +53,12 @@ impl DiskPool {
         let write = move || directory.write_residents(&residents).map(|()| residents);
         *recorded = Some(self.run(write).await?);
         Ok(())
+    }
+
+    /// How far ahead of its records one partition may take blocks.
+    pub fn share_to_set_aside(&self, claim: Claim) -> u64 {
+        let residents = self.residents.lock().len().max(1) as u64;
+        self.directory.space.spare(claim) / SET_ASIDE_DIVISOR / residents
     }
 
     pub fn empty_trash(self: Arc<Self>) {

@@ -46,7 +46,7 @@ impl FileCache {
     /// Blocks.
     fn close_excess(&self) {
         // Declared first, so that files are closed after the lock is released.
-        let mut closing = Vec::new();
+        let (mut closing, mut visited) = (Vec::new(), Vec::new());
         let mut clock = self.clock.lock();
         if clock.len() <= self.capacity {
             return;
@@ -64,6 +64,8 @@ impl FileCache {
             } else {
                 closing.extend(slot.file.take());
             }
+            drop(slot);
+            visited.push(oldest);
         }
     }
 }
@@ -81,7 +83,6 @@ pub struct FileHandle {
     exists: Mutex<bool>,
     /// Set under `exists`. Jobs that were handed out earlier may still name the file.
     removed: AtomicBool,
-    preallocated: AtomicBool,
 }
 
 #[derive(Default)]
@@ -102,8 +103,8 @@ impl FileHandle {
             folder.note_segment();
         }
         let (folder, stage, exists) = (folder.clone(), Mutex::new(stage), Mutex::new(exists));
-        let (slot, removed, preallocated) = Default::default();
-        Arc::new(Self { folder, kind, base, stage, slot, exists, removed, preallocated })
+        let (slot, removed) = Default::default();
+        Arc::new(Self { folder, kind, base, stage, slot, exists, removed })
     }
 
     pub(crate) fn folder(&self) -> &Folder {
@@ -115,9 +116,13 @@ impl FileHandle {
         if let Some(file) = self.cached() {
             return Ok(file);
         }
-        if access == Access::Inline {
-            return self.reopen_inline().ok_or(StorageError::WouldBlock);
+        match access {
+            Access::Inline => self.reopen_inline().ok_or(StorageError::WouldBlock),
+            Access::Blocking => self.open_or_create().inspect(|_| self.folder.files.close_excess()),
         }
+    }
+
+    fn open_or_create(self: &Arc<Self>) -> Result<Arc<dyn DiskFile>> {
         let _inside = self.folder.enter()?;
         let mut exists = self.exists.lock();
         if let Some(file) = self.cached() {
@@ -133,11 +138,10 @@ impl FileHandle {
         };
         *exists = true;
         self.keep_open(&file);
-        self.folder.files.close_excess();
         Ok(file)
     }
 
-    /// Waits for neither a lock nor the device. Any failure is left for a blocking open to report.
+    /// Waits for nothing that waits for the device. A failure is left for a blocking open to report.
     fn reopen_inline(self: &Arc<Self>) -> Option<Arc<dyn DiskFile>> {
         let _inside = self.folder.try_enter()?;
         let exists = self.exists.try_lock()?;
@@ -162,7 +166,7 @@ impl FileHandle {
         self.folder.prepare_for_segment()?;
         let file = create()?;
         self.folder.note_segment();
-        self.preallocated.store(self.folder.preallocate(&*file), Ordering::Relaxed);
+        self.folder.preallocate(&*file);
         Ok(file)
     }
 
@@ -193,17 +197,12 @@ impl FileHandle {
         Ok(())
     }
 
-    pub(crate) fn note_preallocation(&self) {
-        self.preallocated.store(true, Ordering::Relaxed);
-    }
-
-    /// Gives back the blocks that a closed segment did not come to use.
+    /// Gives back the blocks that a closed segment did not come to use. Beside an append, this
+    /// could cut it off.
     pub(crate) fn end_preallocation(self: &Arc<Self>) -> Result<()> {
-        if !self.preallocated.swap(false, Ordering::Relaxed) {
-            return Ok(());
-        }
-        let Some(file) = self.open_unless_removed()? else { return Ok(()) };
-        file.size().and_then(|size| file.truncate(size)).map_err(|cause| self.error(cause))
+        let file = self.open_unless_removed()?.filter(|file| file.has_unused_blocks());
+        let release = |file: Arc<dyn DiskFile>| file.truncate(file.size()?);
+        file.map_or(Ok(()), release).map_err(|cause| self.error(cause))
     }
 
     pub(crate) fn error(&self, cause: io::Error) -> StorageError {

@@ -323,12 +323,14 @@ impl Folder {
         self.preallocated_bytes.store(bytes, Ordering::Relaxed);
     }
 
-    /// Whether blocks were set aside for a new segment. They are not where space is short.
-    pub fn preallocate(&self, file: &dyn DiskFile) -> bool {
+    /// Sets blocks aside for a new segment, unless space is short.
+    pub fn preallocate(&self, file: &dyn DiskFile) {
         let bytes = self.preallocated_bytes.load(Ordering::Relaxed);
         let has_room =
             || self.disk().capacity(&self.path()).is_ok_and(|disk| disk.free / 4 > bytes);
-        bytes > 0 && has_room() && file.preallocate(0..bytes)
+        if bytes > 0 && has_room() {
+            file.preallocate(0..bytes);
+        }
     }
 
     pub fn remove(&self, kind: FileKind, offset: Offset) -> Result<()> {

@@ -75,7 +75,7 @@ impl Cache {
     fn load(&mut self, is_usable: impl Fn(LogId) -> bool) -> Result<()> {
         self.folder.disk().create(&self.folder.join(LOADING))?;
         let tree = self.open_tree()?;
-        let head: Head = decode(&tree.get(HEAD_KEY)?.ok_or("it is empty")?)?;
+        let head: Head = decode(&tree.get(HEAD_KEY)?.ok_or("its last save did not finish")?)?;
         if (head.version, head.formation) != (VERSION, self.formation) {
             return Err("it is of another version or formation".into());
         }

@@ -81,6 +81,11 @@ pub trait DiskFile: Send + Sync {
         false
     }
 
+    /// Whether notably more is set aside than the file's size needs.
+    fn has_unused_blocks(&self) -> bool {
+        false
+    }
+
     /// Whether appends are known to cost less in blocks that were set aside.
     fn gains_by_preallocation(&self) -> bool {
         false

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -174,6 +174,11 @@ impl DiskFile for RealFile {
             && fallocate(&self.file, FallocateFlags::KEEP_SIZE, range.start, length).is_ok()
     }
 
+    fn has_unused_blocks(&self) -> bool {
+        const NOTABLE_BYTES: u64 = 128 << 10;
+        self.file.metadata().is_ok_and(|facts| facts.blocks() * 512 > facts.len() + NOTABLE_BYTES)
+    }
+
     /// ext4 otherwise books each block as it is written. XFS looks ahead by itself, and btrfs would
     /// stop compressing the file.
     #[cfg(target_os = "linux")]
@@ -186,10 +191,8 @@ impl DiskFile for RealFile {
     /// length, and reads ahead in large pages.
     #[cfg(target_os = "linux")]
     fn load(&self, range: std::ops::Range<u64>) {
-        static NOWHERE: std::sync::LazyLock<io::Result<File>> =
-            std::sync::LazyLock::new(|| File::options().write(true).open("/dev/null"));
         if self.linux_calls
-            && let Ok(nowhere) = &*NOWHERE
+            && let Ok(nowhere) = File::options().write(true).open("/dev/null")
         {
             let length = (range.end - range.start) as usize;
             _ = rustix::fs::sendfile(nowhere, &self.file, Some(&mut { range.start }), length);

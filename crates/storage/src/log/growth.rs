@@ -11,8 +11,8 @@ use crate::error::Result;
 /// A log grows fast if it has taken this much since its last checkpoint.
 const GROWTH_BYTES_MIN: u64 = 1 << 20;
 const AHEAD_BYTES_MAX: u64 = 16 << 20;
-/// Nothing is set aside once less than this part of the disk is free.
-const FREE_DIVISOR: u64 = 10;
+/// Less would not repay the job.
+const AHEAD_BYTES_MIN: u64 = 256 << 10;
 
 impl Log {
     pub(super) fn wants_blocks(&self) -> bool {
@@ -20,24 +20,23 @@ impl Log {
         self.unchecked_bytes() >= GROWTH_BYTES_MIN && self.active.summary.size >= due
     }
 
-    /// The job must end before the checkpoint that closes the segment begins.
-    pub fn reserve_blocks(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
+    /// The job must end before the checkpoint that closes the segment begins. A log that stops
+    /// growing keeps its blocks until then, so `bytes_max` must be little of the disk.
+    pub fn reserve_blocks(&self, bytes_max: u64) -> impl FnOnce() -> Result<()> + Send + use<> {
         let (folder, files) = (self.folder.clone(), self.active.files.clone());
-        let size = self.active.summary.size;
-        let ahead = (size / 2).min(AHEAD_BYTES_MAX);
-        let (end, is_last) =
-            ((size + ahead).min(self.limits.bytes), size + ahead >= self.limits.bytes);
+        let (size, is_due) = (self.active.summary.size, self.wants_blocks());
+        let left = self.limits.bytes.saturating_sub(size);
+        let ahead = (size / 2).min(AHEAD_BYTES_MAX).min(bytes_max).min(left);
         move || {
+            if !is_due {
+                return Ok(());
+            }
             // Whatever stops this attempt, the segment does without.
             files.blocks_due_at.store(u64::MAX, Relaxed);
             let (_inside, file) = (folder.enter()?, files.log.open(Access::Blocking)?);
-            let capacity = folder.disk().capacity(&folder.path());
-            let has_room = capacity.is_ok_and(|disk| disk.free > disk.total / FREE_DIVISOR);
-            if size < end && has_room && file.gains_by_preallocation() {
-                files.log.note_preallocation();
-                if file.preallocate(size..end) && !is_last {
-                    files.blocks_due_at.store(end - ahead / 4, Relaxed);
-                }
+            let is_worthwhile = ahead >= AHEAD_BYTES_MIN && file.gains_by_preallocation();
+            if is_worthwhile && file.preallocate(size..size + ahead) && ahead < left {
+                files.blocks_due_at.store(size + ahead * 3 / 4, Relaxed);
             }
             Ok(())
         }
@@ -47,42 +46,55 @@ impl Log {
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::MetadataExt;
+    use std::path::Path;
     use std::sync::Arc;
 
     use super::*;
-    use crate::fixture::{append, batch};
-    use crate::{Chores, FileCache, Location, RealDisk, SegmentLimits};
+    use crate::fixture::{NOW, append, batch};
+    use crate::{Chores, FileCache, Location, RealDisk, Repair, SegmentLimits};
 
     const MIB: u64 = 1 << 20;
+    /// For the last block, and the file system's own.
+    const SLACK: u64 = 64 << 10;
+
+    fn open(root: &Path, segment_bytes: u64) -> Log {
+        let (disk, files) = (Arc::new(RealDisk::NATIVE), FileCache::new(4));
+        let location = Location { disk, files, path: root.join("log"), topic: None };
+        let limits = SegmentLimits { bytes: segment_bytes, ..Default::default() };
+        Log::open(location, limits, Repair::CutAnywhere, NOW).unwrap()
+    }
+
+    fn unused(segment: &Path) -> u64 {
+        let facts = segment.metadata().unwrap();
+        (facts.blocks() * 512).saturating_sub(facts.len())
+    }
 
     #[test]
-    fn blocks_stay_within_their_bound_and_come_back_with_the_segments_end() {
-        let root = tempfile::tempdir().unwrap();
-        let (disk, files) = (Arc::new(RealDisk::NATIVE), FileCache::new(4));
-        let location = Location { disk, files, path: root.path().join("log"), topic: None };
-        let mut log =
-            Log::unwritten(location, SegmentLimits { bytes: 64 * MIB, ..Default::default() });
-        let (segment, bytes) = (log.active_file(), batch(0, &vec![7; 100_000]));
-        let spare = || {
-            let facts = segment.path().metadata().unwrap();
-            (facts.blocks() * 512).saturating_sub(facts.len())
-        };
-        let (mut jobs, mut most) = (0, 0);
-        while log.size() < 40 * MIB {
-            append(&mut log, &bytes, 0).unwrap();
-            if log.chores() == Chores::ReserveBlocks {
-                log.reserve_blocks()().unwrap();
-                assert_eq!(log.chores(), Chores::None);
-                assert_eq!(segment.path().metadata().unwrap().len(), log.size());
-                (jobs, most) = (jobs + 1, most.max(spare()));
+    fn blocks_stay_within_their_bound_and_come_back_after_a_restart_too() {
+        for (bytes_max, expected) in [(100_000, 0), (MIB, MIB), (u64::MAX, AHEAD_BYTES_MAX)] {
+            let root = tempfile::tempdir().unwrap();
+            let mut log = open(root.path(), 1 << 30);
+            let (segment, bytes) = (log.active_file().path(), batch(0, &vec![7; 100_000]));
+            let mut most = 0;
+            while log.size() < 46 * MIB {
+                append(&mut log, &bytes, 0).unwrap();
+                if log.chores() == Chores::ReserveBlocks {
+                    log.reserve_blocks(bytes_max)().unwrap();
+                    assert_eq!(log.chores(), Chores::None);
+                    assert_eq!(segment.metadata().unwrap().len(), log.size());
+                    most = most.max(unused(&segment));
+                }
             }
-        }
-        // Where the file system gains nothing, or is short of room, one look settles it.
-        assert!(jobs == 1 || (jobs < 15 && (8 * MIB..17 * MIB).contains(&most)), "{jobs}, {most}");
+            if log.active_file().open(Access::Blocking).unwrap().gains_by_preallocation() {
+                assert!(most.abs_diff(expected) < SLACK, "{most} bytes, of at most {bytes_max}");
+            }
 
-        log.set_limits(SegmentLimits { bytes: MIB, ..Default::default() });
-        append(&mut log, &bytes, 0).unwrap();
-        log.checkpoint(log.end()).unwrap();
-        assert!(jobs == 1 || spare() < MIB / 4, "{} bytes are left", spare());
+            log.checkpoint(log.end()).unwrap();
+            drop(log);
+            let mut log = open(root.path(), MIB);
+            append(&mut log, &bytes, 0).unwrap();
+            log.checkpoint(log.end()).unwrap();
+            assert!(unused(&segment) <= 2 * SLACK, "{} bytes are left", unused(&segment));
+        }
     }
 }
