@@ -10,7 +10,7 @@ from .usage import resident_bytes
 from .workload import DEFAULT_RUNS, MIB, Metric, Options, Sample, Trial
 
 FIRST_REQUEST = Metric("First start to first request served, s", decimals=3)
-LONE_START = Metric("The same without a controller listener, s", decimals=3)
+LONE_START = Metric("First start without a controller listener, s", decimals=3)
 RESTART = Metric("Later start to first request served, s", decimals=3)
 IDLE_MEMORY = Metric("Memory when idle (RSS), MiB", decimals=1)
 
