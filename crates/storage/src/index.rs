@@ -21,7 +21,8 @@ use crate::files::FileHandle;
 const RECENT_ENTRIES: usize = 128;
 /// Unwritten entries at which the log asks for them to be written.
 const SPILL_ENTRIES: usize = 1024;
-/// If writing falls this far behind, a sparse index leaves entries out: lookups just scan further.
+/// If writing falls this far behind, a sparse index thins out: lookups just scan further.
+const BEHIND_ENTRIES: usize = 4 * SPILL_ENTRIES;
 const TAIL_ENTRIES_MAX: usize = 16 * SPILL_ENTRIES;
 const VERIFY_BYTES: u64 = 256 << 10;
 /// So many cost little more to read than one.
@@ -130,6 +131,15 @@ impl<E: IndexEntry> Index<E> {
 
     pub fn has_room(&self) -> bool {
         self.tail.lock().entries.len() < TAIL_ENTRIES_MAX
+    }
+
+    /// How far apart entries must be, for memory to hold those of `bytes` more of the log. A
+    /// slow sync can hold up writing for a whole segment.
+    pub fn spacing_for(&self, bytes: u64) -> u64 {
+        match self.tail.lock().entries.len() {
+            ..BEHIND_ENTRIES => 0,
+            held => bytes / TAIL_ENTRIES_MAX.saturating_sub(held).max(1) as u64,
+        }
     }
 
     pub fn is_empty(&self) -> bool {

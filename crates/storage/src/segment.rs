@@ -238,7 +238,10 @@ impl Segment {
             summary.max_timestamp = header.max_timestamp();
             summary.offset_of_max_timestamp = header.last_offset();
         }
-        if position.saturating_sub(summary.indexed_position) > limits.index_interval_bytes
+        let unindexed = position.saturating_sub(summary.indexed_position);
+        let to_come = limits.bytes.saturating_sub(summary.indexed_position);
+        if unindexed > limits.index_interval_bytes
+            && unindexed > self.files.offsets.spacing_for(to_come)
             && let Some(offset) = summary.relative(header.last_offset())
             && let Some(entry) = narrow(position).map(|position| OffsetEntry { offset, position })
             && self.files.offsets.offer(entry, &mut summary.offset_index)

@@ -3,9 +3,11 @@
 use klamm_records::{BatchBuilder, HEADER_BYTES, Header};
 use klamm_types::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp, TopicId};
 
-use crate::fixture::{NOW, Site, append, batch, contents, fill, limits};
+use crate::fixture::{BATCH_BYTES, NOW, Site, append, batch, contents, fill, limits};
 use crate::producers::Producers;
-use crate::{AppendError, Chores, Copied, FileCache, Location, Log, SegmentLimits, SequenceError};
+use crate::{
+    Access, AppendError, Chores, Copied, FileCache, Location, Log, SegmentLimits, SequenceError,
+};
 
 fn sequenced(producer: i64, sequence: i32, records: usize) -> Vec<u8> {
     let mut builder =
@@ -79,6 +81,21 @@ fn a_long_index_moves_to_disk_and_still_finds_every_batch() {
 }
 
 #[test]
+fn an_index_that_waits_for_the_disk_thins_out_evenly() {
+    const BATCHES: u64 = 50_000;
+    let site = Site::new();
+    let mut log = site.open();
+    log.set_limits(SegmentLimits { bytes: BATCHES * BATCH_BYTES, ..limits() });
+    fill(&mut log, BATCHES as usize);
+    let index = &log.active.files.offsets;
+    for position in (BATCH_BYTES..BATCHES * BATCH_BYTES).step_by(BATCH_BYTES as usize) {
+        let floor = index.floor(|entry| u64::from(entry.position) <= position, Access::Inline);
+        let walk = position - u64::from(floor.unwrap().unwrap().position);
+        assert!(walk <= 4 * BATCH_BYTES, "{walk} bytes to reach {position}");
+    }
+}
+
+#[test]
 fn a_batch_that_recovery_would_cut_is_refused() {
     let site = Site::new();
     let mut log = site.open();
@@ -97,7 +114,7 @@ fn copying_stops_before_a_batch_that_does_not_continue() {
         let bytes = [one(0, 2), rest].concat();
         let mut copied = Copied::check(&bytes, LeaderEpoch(3)).unwrap();
         let mut log = Site::new().open();
-        log.append_copied(&mut copied, NOW, crate::Access::Blocking).unwrap();
+        log.append_copied(&mut copied, NOW, Access::Blocking).unwrap();
         assert!(contents(&log).unwrap() == one(0, 2));
     }
 }
