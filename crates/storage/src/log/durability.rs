@@ -121,10 +121,14 @@ impl Log {
     }
 
     pub fn chores(&self) -> Chores {
-        let last_closed = self.closed.last().map(|segment| segment.summary.end);
+        let checkpointed = self.durability.checkpointed();
+        // One that ends at the checkpoint was closed after it, and may hold unused blocks.
+        let is_unfinished = |segment: &Segment| Some(segment.summary.end) >= checkpointed;
+        let has_rolled =
+            self.closed.last().is_some_and(is_unfinished) && Some(self.end()) > checkpointed;
         if self.wants_rebuild() {
             Chores::Rebuild
-        } else if last_closed > self.durability.checkpointed() || self.durability.revisions > 0 {
+        } else if has_rolled || self.durability.revisions > 0 {
             Chores::Checkpoint
         } else if self.active.files.wants_spill() {
             Chores::SpillIndexes

@@ -93,7 +93,9 @@ mod tests {
             drop(log);
             let mut log = open(root.path(), MIB);
             append(&mut log, &bytes, 0).unwrap();
+            assert_eq!(log.chores(), Chores::Checkpoint);
             log.checkpoint(log.end()).unwrap();
+            assert_eq!(log.chores(), Chores::None);
             assert!(unused(&segment) <= 2 * SLACK, "{} bytes are left", unused(&segment));
         }
     }
