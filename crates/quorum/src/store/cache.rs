@@ -105,8 +105,24 @@ impl Cache {
 
     fn write(&mut self, applied: &Applied) -> Result<()> {
         let tree = self.tree.take().map_or_else(|| self.open_tree(), Ok)?;
+        let mut batch = self.write_all_but_last_batch(&tree, &applied.image)?;
+        let head = Head {
+            version: VERSION,
+            formation: self.formation,
+            meta: applied.meta.clone(),
+            revision: applied.image.revision(),
+            entities: self.entities,
+        };
+        batch.insert(HEAD_KEY, &*encode(&head));
+        tree.apply_batch(batch)?;
+        tree.flush()?;
+        (self.tree, self.saved) = (Some(tree), applied.clone());
+        Ok(())
+    }
+
+    fn write_all_but_last_batch(&mut self, tree: &sled::Db, image: &Image) -> Result<sled::Batch> {
         let mut batch = sled::Batch::default();
-        let changes = applied.image.entity_changes_since(&self.saved.image);
+        let changes = image.entity_changes_since(&self.saved.image);
         for (done, (key, record)) in changes.into_iter().enumerate() {
             if done > 0 && done % BATCH_ENTITIES_MAX == 0 {
                 batch.remove(HEAD_KEY);
@@ -120,18 +136,15 @@ impl Cache {
                 None => batch.remove(key),
             }
         }
-        let head = Head {
-            version: VERSION,
-            formation: self.formation,
-            meta: applied.meta.clone(),
-            revision: applied.image.revision(),
-            entities: self.entities,
-        };
-        batch.insert(HEAD_KEY, &*encode(&head));
-        tree.apply_batch(batch)?;
-        tree.flush()?;
-        (self.tree, self.saved) = (Some(tree), applied.clone());
-        Ok(())
+        Ok(batch)
+    }
+
+    /// Leaves what a crash near the end of a save does.
+    #[cfg(test)]
+    pub fn save_in_part(&mut self, applied: &Applied) {
+        let tree = self.tree.take().unwrap();
+        self.write_all_but_last_batch(&tree, &applied.image).unwrap();
+        tree.flush().unwrap();
     }
 
     fn open_tree(&self) -> sled::Result<sled::Db> {

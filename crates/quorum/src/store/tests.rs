@@ -127,20 +127,36 @@ fn the_cache_saves_the_replay() {
     assert_eq!(open().applied.image, image);
 }
 
+/// Adds or changes one entity for each of `nodes`.
+fn dismiss(stored: &mut Stored, index: u64, nodes: i32) {
+    let dismissal = |node| Record::Dismissal(NodeId(node), vec![DirectoryId::random()]);
+    let records = Records::pack(&Vec::from_iter((0..nodes).map(dismissal)));
+    let entry = Entry { payload: EntryPayload::Normal(records), ..decision(1, index) };
+    stored.applied.apply(&entry).unwrap();
+    stored.journal.append(&[entry]).unwrap();
+}
+
 #[test]
 fn a_change_of_many_entities_is_cached_whole() {
     for count in [127, 128, 129, 1000] {
         let (_directory, mut stored, open) = three_entries();
-        let dismissal = |node| Record::Dismissal(NodeId(node), vec![DirectoryId::random()]);
-        let records = Records::pack(&Vec::from_iter((0..count).map(dismissal)));
-        let entry = Entry { payload: EntryPayload::Normal(records), ..decision(1, 3) };
-        stored.applied.apply(&entry).unwrap();
-        stored.journal.append(&[entry]).unwrap();
+        dismiss(&mut stored, 3, count);
         stored.cache.save(&stored.applied);
         let image = stored.applied.image.clone();
         close(stored);
         assert_eq!(open().applied.image, image, "{count} entities");
     }
+}
+
+#[test]
+fn a_cache_whose_save_stopped_short_is_discarded_though_its_count_is_right() {
+    let (_directory, mut stored, open) = three_entries();
+    dismiss(&mut stored, 3, 200);
+    stored.cache.save(&stored.applied);
+    dismiss(&mut stored, 4, 200);
+    stored.cache.save_in_part(&stored.applied);
+    close(stored);
+    assert_eq!(open().applied.meta.last_log_id, None);
 }
 
 #[test]
