@@ -14,7 +14,7 @@ pub(crate) struct Descriptors {
     pub files: usize,
     /// For all the broker's listeners together.
     pub clients: usize,
-    /// For each controller listener.
+    /// For all the controller's listeners together.
     pub peers: usize,
     pub http: usize,
 }

@@ -116,8 +116,9 @@ impl Node {
         }
         http.into_iter().try_for_each(|listener| self.serve_http(listener, descriptors.http))?;
         let for_ever = CancellationToken::new();
+        let peers_each = descriptors.peers / controller.len().max(1);
         for bound in controller {
-            tokio::spawn(self.serve(bound, descriptors.peers, for_ever.clone()));
+            tokio::spawn(self.serve(bound, peers_each, for_ever.clone()));
         }
 
         let signalled = signals.stop_then_exit();

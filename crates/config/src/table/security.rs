@@ -193,7 +193,7 @@ keys! {
     MUTATION_WINDOW = Key::new("controller.quota.window.size.seconds", Int).default("1").min(1)
         .doc("The length of those windows.");
     CONNECTIONS_MAX = Key::new("max.connections", Int).default(INT_MAX).min(0).per_listener()
-        .doc("The most connections in all, or to one listener. Half the limit on open files also applies.");
+        .doc("The most connections in all, or to one listener. The clients' share of open files also applies.");
     CONNECTIONS_PER_IP = Key::new("max.connections.per.ip", Int).default(INT_MAX).min(0)
         .doc("The most connections from one address.");
     CONNECTIONS_BY_IP = Key::new("max.connections.per.ip.overrides", String).default("")
