@@ -9,13 +9,14 @@ from support.brokers import Klamm, Settings
 from support.certificates import Authority
 from support.cluster import Cluster
 from support.network import LOOPBACK, free_port
+from support.waiting import wait_until
 
 from . import generator
 from .generator import Report, Shape, Target
 from .machine import settle
 from .throughput import CPU_IN, CPU_OUT, LOADED_MEMORY, RATE_IN, RATE_OUT
 from .topics import PARTITIONS_AT_ONCE, check_counts, remove
-from .usage import PeakMemory, cpu_seconds
+from .usage import PeakMemory, cpu_seconds, open_files
 from .workload import DEFAULT_RUNS, GIB, MIB, Metric, Options, Sample, Trial, warm_up
 
 FLOOR_IN = Metric("Floor, CPU-seconds per GiB in", decimals=2)
@@ -23,9 +24,10 @@ FLOOR_OUT = Metric("Floor, CPU-seconds per GiB out", decimals=2)
 SPREAD_FLOOR_IN = Metric("Floor with a file for each partition, in", decimals=2)
 SPREAD_FLOOR_OUT = Metric("Floor with a file for each partition, out", decimals=2)
 
-_RUN_SECONDS = 3
 _FLOOR_BYTES = 256 * MIB
 _FLOOR_FRAMES_MAX = 20_000
+# What a run may leave open beside its connections.
+_NEW_FILES_MAX = 100
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,9 @@ class Flood:
     consumers: int = 1
     tls: bool = False
     topic_settings: Settings = field(default_factory=dict)
-    # Of record values, in a run. With their framing they fit in one segment.
+    # Of record values, in a run. With their framing, the default fits in one segment.
     bytes_max: int = 1000 * MIB
+    seconds_max: int = 3
     # Where making a topic takes long, each run adds to the same one and reads all that it holds.
     keeps_topic: bool = False
 
@@ -47,10 +50,10 @@ class Flood:
         notes = [f"`{key}={value}`" for key, value in self.topic_settings.items()]
         notes += [shape.codec] * (shape.codec != "none") + ["TLS"] * self.tls
         return (
-            f"{options.runs or DEFAULT_RUNS} runs of the light generator, each for {_RUN_SECONDS} s"
-            f" or {self.bytes_max // MIB} MiB. Records of {shape.record_bytes:,} bytes,"
-            f" {shape.batch_records} in a batch. Partitions: {self.partitions:,}; replicas:"
-            f" {self.replicas}; connections to each broker:"
+            f"{options.runs or DEFAULT_RUNS} runs of the light generator, each for"
+            f" {self.seconds_max} s or {self.bytes_max // MIB} MiB. Records of"
+            f" {shape.record_bytes:,} bytes, {shape.batch_records} in a batch. Partitions:"
+            f" {self.partitions:,}; replicas: {self.replicas}; connections to each broker:"
             f" {shape.producers * shape.connections:,};"
             f" consumers: {self.consumers}{''.join(f'; {note}' for note in notes)}."
         )
@@ -125,11 +128,15 @@ class _Runs:
             self.remove_topic()
             self._create_topic()
         settle(flood.replicas * flood.bytes_max * 5 // 4)
+        files_max = open_files(cluster) + _NEW_FILES_MAX
         with PeakMemory(cluster) as memory:
             cpu_at_start = cpu_seconds(cluster)
             sent = generator.produce(
-                self._target, flood.shape, records=self._records, seconds=_RUN_SECONDS
+                self._target, flood.shape, records=self._records, seconds=flood.seconds_max
             )
+            if flood.shape.connections > 1:
+                # Closing them is part of the writes' cost.
+                wait_until("they are closed", lambda: open_files(cluster) < files_max, interval=0.1)
             cpu_between = cpu_seconds(cluster)
             read = generator.consume(self._target, flood.consumers)
             cpu_at_end = cpu_seconds(cluster)
@@ -194,6 +201,8 @@ ON_ONE_NODE = [
         Shape(batch_bytes=16 << 10, request_batches=1),
         topic_settings={"flush.messages": 1},
     ),
+    # Long enough for the kernel to make writers wait for the device, and for segments to roll.
+    Flood("sustained", partitions=3, bytes_max=8 * GIB, seconds_max=60),
     Flood("10-consumers", consumers=10, bytes_max=512 * MIB),
     Flood("10000-connections", replace(_ONE_RECORD, connections=2500, in_flight=25)),
 ]

@@ -66,8 +66,8 @@ def consume(target: Target, consumers: int = 1, *, bytes_per_second: int | None 
     return _run("consume", **vars(target), consumers=consumers, rate=bytes_per_second)
 
 
-def seek(target: Target, *, end: int, requests: int) -> Report:
-    return _run("seek", **vars(target), end=end, requests=requests)
+def seek(target: Target, *, end: int, requests: int, seed: int) -> Report:
+    return _run("seek", **vars(target), end=end, requests=requests, seed=seed)
 
 
 def paced(target: Target, *, record_bytes: int, rate: int, seconds: int) -> Report:

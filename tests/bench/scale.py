@@ -141,7 +141,8 @@ class Stored:
     def describe(self, options: Options) -> str:
         return (
             f"{options.runs or DEFAULT_RUNS} runs on one Klamm node, with one partition of batches"
-            " of 16 KiB. A read takes one of them, at a random offset, from the page cache."
+            " of 16 KiB. A read takes one of them, at a random offset. The kernel may have dropped"
+            " it from the page cache, so all reads are made a second time."
         )
 
     def run(self, trial: Trial) -> Iterator[Sample]:
@@ -155,16 +156,21 @@ class Stored:
                 records = mebibytes * MIB // shape.record_bytes
                 generator.produce(target, shape, records=records, seconds=3600)
                 settle()
-                for _ in range(trial.options.runs or DEFAULT_RUNS):
-                    before = cpu_seconds(cluster)
-                    generator.seek(target, end=records, requests=_PROBE_REQUESTS)
-                    reading = (cpu_seconds(cluster) - before) / _PROBE_REQUESTS
+                for seed in range(trial.options.runs or DEFAULT_RUNS):
+                    first, again = (_read_micros(cluster, target, records, seed) for _ in range(2))
                     figures = {
-                        "CPU-microseconds for one read": 1e6 * reading,
+                        "CPU-microseconds for one read": first,
+                        "CPU-microseconds for the same read again": again,
                         "CPU-microseconds for one write": _request_micros(cluster),
                         "MiB of memory": resident_bytes(cluster) / MIB,
                     }
                     yield _sample(f"{mebibytes:,} MiB", figures)
+
+
+def _read_micros(cluster: Cluster, target: Target, end: int, seed: int) -> float:
+    before = cpu_seconds(cluster)
+    generator.seek(target, end=end, requests=_PROBE_REQUESTS, seed=seed)
+    return 1e6 * (cpu_seconds(cluster) - before) / _PROBE_REQUESTS
 
 
 class WideFailover:

@@ -21,6 +21,9 @@ pub struct Options {
     end: i64,
     #[arg(long)]
     requests: u32,
+    /// The same seed asks for the same offsets.
+    #[arg(long)]
+    seed: u64,
 }
 
 pub fn run(options: &Options) -> Result<Value> {
@@ -28,8 +31,9 @@ pub fn run(options: &Options) -> Result<Value> {
     let leader = leaders.iter().find(|leader| leader.partitions.contains(&0));
     let leader = leader.context("there is no partition 0")?;
     let mut link = leader.connect()?;
+    let mut random = fastrand::Rng::with_seed(options.seed);
     for _ in 0..options.requests {
-        let offset = Offset(fastrand::i64(0..options.end));
+        let offset = Offset(random.i64(0..options.end));
         let wanted = FetchPartition::default().with_fetch_offset(offset.0);
         let topic = FetchTopic::default().with_topic_id(leader.topic.into());
         let topics = vec![topic.with_partitions(vec![wanted.with_partition_max_bytes(1)])];
