@@ -178,12 +178,14 @@ class WideFailover:
 
     def describe(self, options: Options) -> str:
         return (
-            f"{options.runs or DEFAULT_RUNS} faults on three nodes. One leads {_TOPIC_PARTITIONS:,}"
-            " written partitions with three replicas, and gets `kill -9`. The time ends when each"
-            " has acknowledged a new record, with acks=all."
+            f"{options.runs or DEFAULT_RUNS} faults on three Klamm nodes. One leads"
+            f" {_TOPIC_PARTITIONS:,} written partitions with three replicas, and gets `kill -9`."
+            " The time ends when each has acknowledged a new record, with acks=all."
         )
 
     def run(self, trial: Trial) -> Iterator[Sample]:
+        if not isinstance(trial.broker, Klamm):
+            return
         with trial.new_cluster(hosts=THREE_ON_LOOPBACK) as cluster:
             cluster.start()
             victim, heir, _ = cluster.nodes
