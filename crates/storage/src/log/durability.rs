@@ -122,7 +122,7 @@ impl Log {
 
     pub fn chores(&self) -> Chores {
         let checkpointed = self.durability.checkpointed();
-        // One that ends at the checkpoint was closed after it, and may hold unused blocks.
+        // One that ends at the checkpoint may have been closed since, and hold unused blocks.
         let is_unfinished = |segment: &Segment| Some(segment.summary.end) >= checkpointed;
         let has_rolled =
             self.closed.last().is_some_and(is_unfinished) && Some(self.end()) > checkpointed;
