@@ -171,6 +171,7 @@ class _Member:
             self.read_and_commit()
 
     def _take(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        self._keep_positions()
         for each in partitions:
             reading = Reading(self._name, group=self._group.name)
             self._group.readings.append(reading)
@@ -179,6 +180,17 @@ class _Member:
     def _give_up(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         for each in partitions:
             self._tenures.pop(each.partition, None)
+        self._keep_positions()
+
+    def _keep_positions(self) -> None:
+        """Has librdkafka note again where to resume the partitions that stay in a rebalance.
+
+        It pauses them from a thread of its own, and misses a record that poll() is handing over
+        just then. That one comes twice, on Apache Kafka too. No poll is under way in a callback.
+        """
+        if kept := [TopicPartition(self._group.topic, n) for n in self._tenures]:
+            self._consumer.pause(kept)
+            self._consumer.resume(kept)
 
     def _read_to(self) -> Iterator[TopicPartition]:
         for partition, tenure in self._tenures.items():
