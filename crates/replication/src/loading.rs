@@ -15,7 +15,9 @@ use crate::guarded::Site;
 use crate::pool::DiskPool;
 use crate::{Replica, reporting};
 
-const OPENED_AT_ONCE: usize = 8;
+const JOBS_AT_ONCE: usize = 8;
+/// Handing a job to a thread costs about as much as opening a log that stopped cleanly.
+const JOBS_PER_DIRECTORY_MAX: usize = 128;
 
 /// What the directories say of a partition.
 pub(crate) enum Stored {
@@ -32,12 +34,11 @@ pub(crate) async fn load(
     image: &Image,
     settings: &Settings,
 ) -> Result<HashMap<PartitionId, Stored>, StorageError> {
-    let (mut stored, mut folders) = (HashMap::new(), Vec::new());
+    let (mut stored, mut jobs) = (HashMap::new(), Vec::new());
     for pool in pools {
         match survey(pool, image, settings).await {
             Ok((found, residents)) => {
-                let site = |location| Site { pool: pool.clone(), location };
-                folders.extend(found.into_iter().map(|(id, location)| (id, site(location))));
+                jobs.extend(opening_jobs(pool, found, image, settings));
                 stored
                     .extend(residents.into_iter().map(|id| (id, Stored::Unwritten(pool.clone()))));
             }
@@ -53,26 +54,13 @@ pub(crate) async fn load(
         }
     }
 
-    let mut topic_settings = HashMap::new();
-    let mut opening = Vec::new();
-    for (id, site) in folders {
-        let Some(topic) = image.stored_topic(id.topic) else { continue };
-        let log_settings = topic_settings
-            .entry(id.topic)
-            .or_insert_with(|| settings.log_settings(&topic.settings));
-        let (limits, location) = (Replica::segment_limits(id, log_settings), site.location.clone());
-        opening.push(async move {
-            let open = move || Log::open(location, limits, Repair::CutAnywhere, Timestamp::now());
-            (id, site.pool.run(open).await, site)
-        });
-    }
-    let mut opened = stream::iter(opening).buffer_unordered(OPENED_AT_ONCE);
-    while let Some((id, log, site)) = opened.next().await {
+    let mut opened = stream::iter(jobs).buffer_unordered(JOBS_AT_ONCE).flat_map(stream::iter);
+    while let Some(Opened { id, site, log }) = opened.next().await {
         let log = match log {
             Err(error @ StorageError::TooNew { .. }) => return Err(error),
             log => log.inspect_err(|error| tracing::error!("a partition stays offline: {error}")),
         };
-        let mut folder = (site, log.ok().map(Box::new));
+        let mut folder = (site, log.ok());
         if let Some(log) = &folder.1 {
             reporting::report_damage(&folder.0.location.path, log.damage());
         }
@@ -89,6 +77,42 @@ pub(crate) async fn load(
         own.for_each(|(id, _)| _ = stored.entry(id).or_insert(Stored::Missing));
     }
     Ok(stored)
+}
+
+struct Opened {
+    id: PartitionId,
+    site: Site,
+    log: Result<Box<Log>, StorageError>,
+}
+
+/// Shares out the logs of one directory. A job starts when it is polled.
+fn opening_jobs(
+    pool: &Arc<DiskPool>,
+    found: Vec<(PartitionId, Location)>,
+    image: &Image,
+    settings: &Settings,
+) -> Vec<impl Future<Output = Vec<Opened>> + use<>> {
+    let mut shares = vec![Vec::new(); found.len().min(JOBS_PER_DIRECTORY_MAX)];
+    let mut topic_settings = HashMap::new();
+    for (number, (id, location)) in found.into_iter().enumerate() {
+        let Some(topic) = image.stored_topic(id.topic) else { continue };
+        let log_settings = topic_settings
+            .entry(id.topic)
+            .or_insert_with(|| settings.log_settings(&topic.settings));
+        let site = Site { pool: pool.clone(), location };
+        // In turn, since the partitions of one topic tend to take equally long.
+        let share = &mut shares[number % JOBS_PER_DIRECTORY_MAX];
+        share.push((id, site, Replica::segment_limits(id, log_settings)));
+    }
+    let open = |(id, site, limits): (_, Site, _)| {
+        let log = Log::open(site.location.clone(), limits, Repair::CutAnywhere, Timestamp::now());
+        Opened { id, site, log: log.map(Box::new) }
+    };
+    let job = |share: Vec<_>| {
+        let pool = pool.clone();
+        async move { pool.run(move || share.into_iter().map(open).collect()).await }
+    };
+    shares.into_iter().map(job).collect()
 }
 
 /// The folders that belong in a directory, after clearing the others away, and its residents.

@@ -236,15 +236,19 @@ impl Folder {
         let mut exists = self.exists.lock();
         if !*exists {
             self.disk().create_directory(&self.path()).at(&self.path())?;
-            if let Some(topic) = self.topic {
-                self.claim_for(topic)?;
-            }
+            self.claim()?;
             *exists = true;
         }
         Ok(())
     }
 
-    fn claim_for(&self, topic: TopicId) -> Result<()> {
+    /// The same, for a folder that has just been listed.
+    pub fn adopt(&self) -> Result<()> {
+        self.claim().map(|()| *self.exists.lock() = true)
+    }
+
+    fn claim(&self) -> Result<()> {
+        let Some(topic) = self.topic else { return Ok(()) };
         let path = self.path().join(TOPIC_FILE);
         match read_topic_id(self.disk(), &self.path())? {
             Some(owner) if owner == topic => Ok(()),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use klamm_types::BrokerEpoch;
 
-use super::folders::parse_folder_name;
+use super::survey;
 use crate::disk::Disk;
 use crate::error::{At, Result, StorageError, unless_gone};
 use crate::folder::read_topic_id;
@@ -42,21 +42,17 @@ pub(super) fn forget(disk: &dyn Disk, directory: &Path) -> Result<()> {
 /// Changes if a partition's folder, topic id or records go missing. Without it, a lost folder
 /// would pass for an unwritten partition, and its replica would be trusted to lead.
 fn fingerprint(disk: &dyn Disk, directory: &Path) -> Result<u64> {
-    let mut sum = 0u64;
-    for folder in disk.list(directory).at(directory)? {
-        if folder.size.is_some() || parse_folder_name(&folder.name).is_none() {
-            continue;
-        }
+    let checksums = survey::visit(disk, directory, |folder| {
         let path = directory.join(&folder.name);
         let files = disk.list(&path).at(&path)?;
         let segments = files.iter().filter(|file| file.name.ends_with(".log"));
         let bytes: u64 = segments.filter_map(|segment| segment.size).sum();
         // A folder without records may not be durable, and its loss is none.
-        if bytes > 0 {
-            let topic = read_topic_id(disk, &path)?.unwrap_or_default();
-            let facts = format!("{} {topic} {bytes}", folder.name);
-            sum = sum.wrapping_add(crc32c::crc32c(facts.as_bytes()).into());
+        if bytes == 0 {
+            return Ok(0);
         }
-    }
-    Ok(sum)
+        let topic = read_topic_id(disk, &path)?.unwrap_or_default();
+        Ok(crc32c::crc32c(format!("{} {topic} {bytes}", folder.name).as_bytes()))
+    })?;
+    Ok(checksums.into_iter().map(u64::from).fold(0, u64::wrapping_add))
 }

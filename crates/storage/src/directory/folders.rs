@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use klamm_types::{PartitionId, PartitionIndex, Timestamp, TopicId, TopicName};
 
-use super::LogDirectory;
-use crate::disk::{Disk, parent};
+use super::{LogDirectory, survey};
+use crate::disk::parent;
 use crate::error::{At, Result, StorageError, unless_gone};
 use crate::folder::{Location, read_topic_id};
 use crate::versioned::VersionedFile;
@@ -72,19 +72,15 @@ impl LogDirectory {
     }
 
     pub fn has_logs(&self) -> Result<bool> {
-        has_logs(&*self.disk, &self.path)
+        Ok(!survey::list(&*self.disk, &self.path)?.is_empty())
     }
 
     pub fn find_logs(&self) -> Result<Vec<FoundLog>> {
-        let mut found = Vec::new();
-        for entry in self.disk.list(&self.path).at(&self.path)? {
-            if let (None, Some((topic, index))) = (entry.size, parse_folder_name(&entry.name)) {
-                let mut location = self.subfolder(&entry.name);
-                location.topic = read_topic_id(&*self.disk, &location.path)?;
-                found.push(FoundLog { topic, index, location });
-            }
-        }
-        Ok(found)
+        survey::visit(&*self.disk, &self.path, |folder| {
+            let mut location = self.subfolder(&folder.name);
+            location.topic = read_topic_id(&*self.disk, &location.path)?;
+            Ok(FoundLog { topic: folder.topic.clone(), index: folder.index, location })
+        })
     }
 
     /// For a folder that no log has open. There need not be one.
@@ -134,11 +130,6 @@ impl LogDirectory {
     }
 }
 
-pub(super) fn has_logs(disk: &dyn Disk, directory: &Path) -> Result<bool> {
-    let entries = disk.list(directory).at(directory)?;
-    Ok(entries.iter().any(|entry| entry.size.is_none() && parse_folder_name(&entry.name).is_some()))
-}
-
 fn name_by_id(location: &Location) -> String {
     let name = location.path.file_name().unwrap_or_default().to_string_lossy();
     format!(
@@ -146,10 +137,4 @@ fn name_by_id(location: &Location) -> String {
         location.topic.unwrap_or_default(),
         name.rsplit('-').next().unwrap_or_default()
     )
-}
-
-pub(super) fn parse_folder_name(name: &str) -> Option<(TopicName, PartitionIndex)> {
-    let (topic, digits) = name.rsplit_once('-')?;
-    let index = PartitionIndex(digits.parse().ok()?);
-    (index.to_string() == digits).then_some((topic.parse().ok()?, index))
 }

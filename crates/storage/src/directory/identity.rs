@@ -8,7 +8,7 @@ use std::path::Path;
 
 use klamm_types::{ClusterId, DirectoryId, NodeId};
 
-use super::folders::has_logs;
+use super::survey;
 use super::{DirectoryError, refused};
 use crate::disk::{Disk, read_whole, replace_durably};
 use crate::error::{At, StorageError};
@@ -69,7 +69,7 @@ pub(super) fn read(
     let path = directory.join(FILE);
     let text = match read_whole(disk, &path, 1 << 16).at(&path) {
         Err(error) if error.is_not_found() => {
-            if has_logs(disk, directory)? {
+            if !survey::list(disk, directory)?.is_empty() {
                 return Err(refused(directory, "holds partitions but no meta.properties"));
             }
             return Ok(None);

@@ -4,6 +4,7 @@ mod clean_stop;
 mod folders;
 mod identity;
 mod space;
+mod survey;
 #[cfg(test)]
 mod tests;
 

@@ -170,6 +170,26 @@ fn a_stop_is_not_clean_once_a_partition_has_lost_something() {
 }
 
 #[test]
+fn no_folder_is_overlooked_when_threads_share_them() {
+    let (disk, count) = (FakeDisk::default(), 2 * survey::SHARE_MIN as i32 + 1);
+    let directory = open(&disk);
+    (0..count).for_each(|index| drop(written(&directory, index)));
+    let found = directory.find_logs().unwrap();
+    assert!(found.iter().all(|log| log.location.topic == Some(TOPIC)));
+    let mut indexes: Vec<_> = found.iter().map(|log| log.index.0).collect();
+    indexes.sort_unstable();
+    assert_eq!(indexes, Vec::from_iter(0..count));
+
+    let clean_stop = || clean_stop::read(&disk, PATH.as_ref()).unwrap();
+    for log in found.iter().step_by(survey::SHARE_MIN) {
+        directory.mark_clean_stop(BrokerEpoch(7)).unwrap();
+        assert_eq!(clean_stop(), Some(BrokerEpoch(7)));
+        put(&disk, &log.location.path.join("partition.metadata"), b"");
+        assert_eq!(clean_stop(), None);
+    }
+}
+
+#[test]
 fn a_partition_is_discarded_even_if_the_trash_is_unusable() {
     let disk = FakeDisk::default();
     let directory = open(&disk);

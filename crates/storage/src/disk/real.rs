@@ -46,12 +46,9 @@ impl Disk for RealDisk {
             let entry = entry?;
             // Every name of ours is ASCII.
             let Ok(name) = entry.file_name().into_string() else { continue };
-            // Asking by the entry spares walking the whole path, but follows no link.
-            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
-            let size = match if is_link { fs::metadata(entry.path()) } else { entry.metadata() } {
-                Ok(metadata) => (!metadata.is_dir()).then_some(metadata.len()),
+            let size = match size_of_file(&entry) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                Err(error) => return Err(error),
+                size => size?,
             };
             entries.push(Entry { name, size });
         }
@@ -105,6 +102,17 @@ impl Disk for RealDisk {
         }
         sync_one_by_one(self, directory)
     }
+}
+
+/// `None` for a directory, which the listing itself usually tells.
+fn size_of_file(entry: &fs::DirEntry) -> io::Result<Option<u64>> {
+    let metadata = match entry.file_type()? {
+        kind if kind.is_dir() => return Ok(None),
+        kind if kind.is_symlink() => fs::metadata(entry.path())?,
+        // Asking by the entry spares walking the whole path, but follows no link.
+        _ => entry.metadata()?,
+    };
+    Ok((!metadata.is_dir()).then_some(metadata.len()))
 }
 
 struct RealFile {

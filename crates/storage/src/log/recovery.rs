@@ -41,7 +41,7 @@ impl Log {
             Err(error) if error.is_not_found() => return Ok(Self::unwritten(location, limits)),
             listing => listing?,
         };
-        folder.create()?;
+        folder.adopt()?;
         if listing.has_gaps {
             folder.note_gaps();
         }
