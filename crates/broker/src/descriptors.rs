@@ -1,5 +1,8 @@
 //! Shares out the process's file descriptors, so that no use of them can starve another.
 
+use std::io;
+
+use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// More would spare few opens, and macOS refuses a limit above this.
@@ -21,7 +24,9 @@ pub(crate) struct Descriptors {
 
 impl Descriptors {
     pub fn share_out() -> Self {
-        let limit = raise_limit() as usize;
+        let limit = raise_limit();
+        grow_table(limit.min(DESCRIPTORS_WANTED));
+        let limit = limit as usize;
         let (files, peers, http) = (limit / 4, limit / 16, (limit / 32).min(HTTP_CONNECTIONS_MAX));
         let clients = (limit - files - peers - http).saturating_sub(OWN_MAX).max(limit / 2);
         Self { files, clients, peers, http }
@@ -35,4 +40,23 @@ fn raise_limit() -> u64 {
     let wanted = maximum.unwrap_or(u64::MAX).min(DESCRIPTORS_WANTED);
     let raise = || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     if wanted > present && raise().is_ok() { wanted } else { present }
+}
+
+/// Linux doubles its table of descriptors as it fills. Once a process has threads, whichever of
+/// them opens anything meanwhile waits for 10 ms or more. A slot costs 8 bytes.
+fn grow_table(slots: u64) {
+    _ = fcntl_dupfd_cloexec(io::stderr(), slots as i32 - 1);
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernel_has_a_slot_for_every_descriptor_from_the_start() {
+        Descriptors::share_out();
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let slots = status.lines().find_map(|line| line.strip_prefix("FDSize:")).unwrap();
+        assert!(slots.trim().parse::<u64>().unwrap() >= raise_limit().min(DESCRIPTORS_WANTED));
+    }
 }
