@@ -21,6 +21,18 @@ type ShardStep = Step<<Shard as Machine>::Record>;
 /// `Ok(None)` where the group has no offset.
 pub type OffsetLookup = (PartitionIndex, Result<Option<Position>, ErrorCode>);
 
+/// What a lookup of offsets must guard against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rigour {
+    /// Nothing: it gets the last commits that this broker knows.
+    Lax,
+    /// An offset that an open transaction may change is an error. The caller has made sure that
+    /// this broker knows of any successor.
+    Stable,
+    /// The same, but there may be a successor with later commits. It costs a write to find out.
+    StableAndProven,
+}
+
 /// Coordinates the groups of every partition of `__consumer_offsets` that this broker leads.
 ///
 /// Each request is awaited twice. The first wait is for a place in its partition's queue, which
@@ -111,18 +123,20 @@ impl GroupCoordinator {
         }
     }
 
-    /// `None` asks for every offset of the group. A `member` comes with its epoch. With
-    /// `requires_stable`, an offset that an open transaction may change is an error.
+    /// `None` asks for every offset of the group. A `member` comes with its epoch.
     pub async fn fetch(
         &self,
         group: GroupId,
         member: Option<(MemberId, i32)>,
         wanted: Option<Vec<TopicPartitions<PartitionIndex>>>,
-        requires_stable: bool,
+        rigour: Rigour,
     ) -> Pending<Vec<TopicPartitions<OffsetLookup>>> {
         self.ask(group, move |shard, group, step| {
             member.map_or(Ok(()), |(member, epoch)| shard.admit_fetch(group, &member, epoch))?;
-            let topics = &*step.topics;
+            if rigour == Rigour::StableAndProven {
+                shard.prove_leadership(step);
+            }
+            let (topics, requires_stable) = (&*step.topics, rigour != Rigour::Lax);
             let check = |topic: &str, (index, position)| {
                 let is_unstable = requires_stable && shard.is_unstable(group, topic, index, topics);
                 (

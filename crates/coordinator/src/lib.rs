@@ -13,7 +13,7 @@ mod timers;
 pub mod transaction;
 mod wire;
 
-pub use coordinator::{GroupCoordinator, OffsetLookup};
+pub use coordinator::{GroupCoordinator, OffsetLookup, Rigour};
 pub use group::{
     Beat, Blob, Commit, ConsumerDescription, ConsumerMemberDescription, Description, GroupId,
     GroupKind, GroupState, Heartbeat, Identity, Join, JoinOutcome, Joined, JoinedMember, Listing,

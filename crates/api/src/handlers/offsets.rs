@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use klamm_coordinator::{Commit, MemberId, OffsetLookup, Position, TopicPartitions};
+use klamm_coordinator::{Commit, MemberId, OffsetLookup, Position, Rigour, TopicPartitions};
 use klamm_protocol::ErrorCode;
 use klamm_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use klamm_protocol::messages::offset_commit_response::{
@@ -23,6 +23,7 @@ use klamm_protocol::messages::{
 };
 use klamm_security::{Operation, Resource};
 use klamm_types::{LeaderEpoch, Offset, PartitionIndex};
+use tokio::time::{Instant, timeout};
 
 use super::{code_of, identity, text, topic_name};
 use crate::call::{Answer, Call};
@@ -31,6 +32,8 @@ const COMMIT_WITH_GROUP_NOT_FOUND: i16 = 9;
 const COMMIT_WITH_MEMBER_EPOCHS: i16 = 9;
 const FETCH_WITH_GROUP_ERROR: i16 = 2;
 const FETCH_WITH_BATCHES: i16 = 8;
+/// A member's heartbeats wait behind its lookup, and the replicas can vouch in the controller's place.
+const CONTROLLER_PATIENCE: Duration = Duration::from_millis(200);
 
 pub(crate) async fn commit(
     call: &Call<'_>,
@@ -133,8 +136,9 @@ fn wanted(name: &str, indexes: &[i32]) -> TopicPartitions<PartitionIndex> {
 }
 
 pub(crate) async fn fetch(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let rigour = rigour_for(call, &request).await;
     if call.version < FETCH_WITH_BATCHES {
-        return fetch_one_group(call, request).await;
+        return fetch_one_group(call, request, rigour).await;
     }
     // Answering each group once bounds the reply by what the coordinator holds.
     let mut seen = BTreeSet::new();
@@ -147,12 +151,24 @@ pub(crate) async fn fetch(call: &Call<'_>, mut request: OffsetFetchRequest) -> O
         let is_member = group.member_id.is_some() || group.member_epoch >= 0;
         let member_id = group.member_id.as_deref().unwrap_or_default();
         let member = is_member.then(|| (member_id.into(), group.member_epoch));
-        let outcome = look_up(call, &group.group_id, member, topics, request.require_stable).await;
+        let outcome = look_up(call, &group.group_id, member, topics, rigour).await;
         let entry = OffsetFetchResponseGroup::default().with_error_code(code_of(&outcome));
         let topics = outcome.unwrap_or_default().into_iter().map(describe_topic).collect();
         groups.push(entry.with_group_id(group.group_id).with_topics(topics));
     }
     OffsetFetchResponse::default().with_groups(groups)
+}
+
+/// After an abort, an application goes back to its stable offsets. Those of a coordinator that has
+/// been replaced unawares would have it commit the same inputs again, through the successor.
+async fn rigour_for(call: &Call<'_>, request: &OffsetFetchRequest) -> Rigour {
+    if !request.require_stable {
+        return Rigour::Lax;
+    }
+    match timeout(CONTROLLER_PATIENCE, call.api.freshness.reaches(Instant::now())).await {
+        Ok(true) => Rigour::Stable,
+        _ => Rigour::StableAndProven,
+    }
 }
 
 /// A topic that the caller may not see is an error if it asks by name, and else is left out.
@@ -161,7 +177,7 @@ async fn look_up(
     group: &str,
     member: Option<(MemberId, i32)>,
     wanted: Option<Vec<TopicPartitions<PartitionIndex>>>,
-    requires_stable: bool,
+    rigour: Rigour,
 ) -> Result<Vec<TopicPartitions<OffsetLookup>>, ErrorCode> {
     call.rights.check_group(Operation::Describe, group)?;
     let (mut wanted, mut refused) = (wanted, Vec::new());
@@ -175,8 +191,7 @@ async fn look_up(
             false
         });
     }
-    let mut found =
-        call.api.groups.fetch(group.into(), member, wanted, requires_stable).await.await?;
+    let mut found = call.api.groups.fetch(group.into(), member, wanted, rigour).await.await?;
     found.retain(|(name, _)| call.rights.sees_topic(name));
     found.append(&mut refused);
     Ok(found)
@@ -199,12 +214,15 @@ fn describe_topic((name, offsets): TopicPartitions<OffsetLookup>) -> OffsetFetch
         .with_partitions(partitions.collect())
 }
 
-async fn fetch_one_group(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+async fn fetch_one_group(
+    call: &Call<'_>,
+    request: OffsetFetchRequest,
+    rigour: Rigour,
+) -> OffsetFetchResponse {
     let asked: Option<Vec<_>> = request
         .topics
         .map(|all| all.iter().map(|t| wanted(&t.name, &t.partition_indexes)).collect());
-    let outcome =
-        look_up(call, &request.group_id, None, asked.clone(), request.require_stable).await;
+    let outcome = look_up(call, &request.group_id, None, asked.clone(), rigour).await;
     let error_code = code_of(&outcome);
     let offsets = match outcome {
         Ok(offsets) => offsets,

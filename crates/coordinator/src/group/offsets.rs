@@ -177,6 +177,14 @@ impl Shard {
         group.map_or(Ok(()), |group| group.consumer.admit_fetch(member, epoch))
     }
 
+    /// Deletes an offset that nobody can have. The step's replies then wait for every replica in
+    /// sync, which they do in vain if another broker has taken over.
+    pub fn prove_leadership(&mut self, step: &mut Step) {
+        let topic = TopicName::CONSUMER_OFFSETS.parse().expect("it is a valid name");
+        let key = OffsetKey { group: "".into(), partition: (topic, PartitionIndex(-1)) };
+        self.write_offset(key, None, step);
+    }
+
     pub(super) fn write_offset(
         &mut self,
         key: OffsetKey,

@@ -1,6 +1,7 @@
 //! Groups whose coordinator fails, or can't replicate.
 
 use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 
 use super::*;
 use crate::groups::takeover::Estate;
@@ -94,4 +95,58 @@ fn a_deposed_coordinator_acknowledges_no_commit_that_its_successor_lacks() {
             }
         }
     }
+}
+
+/// The one offset that a group has.
+fn stable_offset(client: &mut Client, group: &str) -> Result<i64, kafka_protocol::ResponseError> {
+    let group = OffsetFetchRequestGroup::default().with_group_id(text(group)).with_topics(None);
+    let request = OffsetFetchRequest::default().with_groups(vec![group]).with_require_stable(true);
+    let found = client.ask(&request).groups.remove(0);
+    outcome(found.error_code).map(|()| found.topics[0].partitions[0].committed_offset)
+}
+
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn a_replaced_coordinator_that_does_not_know_it_gives_no_stable_offset() {
+    let (mut cluster, topic, first) = with_one_coordinator();
+    let group = cluster[first].client().group();
+    cluster[first].client().commit(&group, &Commit::new(&topic, 0, 7)).unwrap();
+    cluster[first].freeze();
+    // It finds the answer to its last question on waking, and that must be older news.
+    let news = new_topic(&unique("news"), 1, &[]);
+    cluster[others(first)[0]].client().create_topic(latest::<CreateTopicsRequest>(), news);
+    let mut successor = cluster.coordinator(&group).client();
+    eventually("a commit is taken", || successor.commit(&group, &Commit::new(&topic, 0, 8)));
+    cluster[Cluster::CONTROLLER].freeze();
+    cluster[first].thaw();
+
+    let mut client = cluster[first].client();
+    assert_eq!(client.committed(&group, &topic, 0), 7, "it still takes itself for the coordinator");
+    let log_bytes = || cluster[first].segments(OFFSETS_TOPIC, 0).unwrap();
+    let before = log_bytes();
+    let asking = std::thread::spawn(move || stable_offset(&mut client, &group));
+    wait_until("it answers, or asks its followers", || {
+        asking.is_finished() || log_bytes() != before
+    });
+    cluster[Cluster::CONTROLLER].thaw();
+    assert_eq!(asking.join().unwrap(), Err(NotCoordinator));
+}
+
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn stable_offsets_need_no_controller() {
+    let (mut cluster, topic, first) = with_one_coordinator();
+    let mut client = cluster[first].client();
+    let group = client.group();
+    client.commit(&group, &Commit::new(&topic, 0, 7)).unwrap();
+    cluster[Cluster::CONTROLLER].kill();
+    assert_eq!(stable_offset(&mut client, &group), Ok(7));
+
+    // The next coordinator replays the write that stood in for the controller's word.
+    cluster[first].kill();
+    cluster.start();
+    let mut successor = cluster.coordinator(&group).client();
+    assert_eq!(eventually("it has loaded", || stable_offset(&mut successor, &group)), 7);
+    let listed = successor.ask(&ListGroupsRequest::default()).groups;
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| it.group_id.as_str())), [group]);
 }
