@@ -24,6 +24,7 @@ mod placement;
 mod quorum;
 mod settings;
 mod transactions;
+mod unawares;
 mod undo;
 mod upkeep;
 pub mod voters;

@@ -65,7 +65,7 @@ impl Shard {
             State::Prepare(decided) if decided == end.outcome => {
                 return Err(ErrorCode::ConcurrentTransactions);
             }
-            State::Complete(decided) if decided == end.outcome => {}
+            State::Complete(decided) if decided == end.outcome => self.reaffirm(id, step),
             State::Empty | State::Prepare(_) | State::Complete(_) => {
                 return Err(ErrorCode::InvalidTxnState);
             }

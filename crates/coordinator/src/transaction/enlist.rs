@@ -37,10 +37,14 @@ impl Shard {
         if self.transactions.get(id).is_some_and(is_next) {
             return self.park(id, Parked::Enlist(enlist, ticket), step);
         }
+        let version = enlist.version;
         let enlisted =
             self.ready_for(id, enlist.producer).and_then(|known| grow(known, enlist, step));
-        let answer =
-            enlisted.map(|grown| grown.into_iter().for_each(|new| self.write(id, Some(new), step)));
+        let answer = enlisted.map(|grown| match grown {
+            Some(new) => self.write(id, Some(new), step),
+            None if version == TransactionVersion::One => self.reaffirm(id, step),
+            None => {}
+        });
         step.reply(ticket, answer);
     }
 

@@ -73,6 +73,13 @@ impl Shard {
         step.write(TransactionRecord(id.clone(), new), TransactionRecord(id.clone(), old));
     }
 
+    /// For a request that looks like a retry, under the protocol whose transactions share an epoch.
+    /// It may be of a later one that only a successor knows. Then this write is never replicated,
+    /// and the reply fails.
+    pub(super) fn reaffirm(&mut self, id: &TransactionalId, step: &mut Step) {
+        self.write(id, self.transactions.get(id).cloned(), step);
+    }
+
     fn set(&mut self, id: &TransactionalId, new: Option<Transaction>) -> Option<Transaction> {
         match new {
             Some(new) => self.transactions.insert(id.clone(), new),

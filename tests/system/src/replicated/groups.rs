@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 
+use super::unawares::{ask_the_replaced, replace_unawares};
 use super::*;
 use crate::groups::takeover::Estate;
 
@@ -111,25 +112,15 @@ fn a_replaced_coordinator_that_does_not_know_it_gives_no_stable_offset() {
     let (mut cluster, topic, first) = with_one_coordinator();
     let group = cluster[first].client().group();
     cluster[first].client().commit(&group, &Commit::new(&topic, 0, 7)).unwrap();
-    cluster[first].freeze();
-    // It finds the answer to its last question on waking, and that must be older news.
-    let news = new_topic(&unique("news"), 1, &[]);
-    cluster[others(first)[0]].client().create_topic(latest::<CreateTopicsRequest>(), news);
-    let mut successor = cluster.coordinator(&group).client();
-    eventually("a commit is taken", || successor.commit(&group, &Commit::new(&topic, 0, 8)));
-    cluster[Cluster::CONTROLLER].freeze();
-    cluster[first].thaw();
+    replace_unawares(&mut cluster, first, |cluster| {
+        let mut successor = cluster.coordinator(&group).client();
+        eventually("a commit is taken", || successor.commit(&group, &Commit::new(&topic, 0, 8)));
+    });
 
     let mut client = cluster[first].client();
     assert_eq!(client.committed(&group, &topic, 0), 7, "it still takes itself for the coordinator");
-    let log_bytes = || cluster[first].segments(OFFSETS_TOPIC, 0).unwrap();
-    let before = log_bytes();
-    let asking = std::thread::spawn(move || stable_offset(&mut client, &group));
-    wait_until("it answers, or asks its followers", || {
-        asking.is_finished() || log_bytes() != before
-    });
-    cluster[Cluster::CONTROLLER].thaw();
-    assert_eq!(asking.join().unwrap(), Err(NotCoordinator));
+    let ask = || stable_offset(&mut client, &group);
+    assert_eq!(ask_the_replaced(&mut cluster, first, OFFSETS_TOPIC, ask), Err(NotCoordinator));
 }
 
 #[test]
@@ -140,7 +131,9 @@ fn stable_offsets_need_no_controller() {
     let group = client.group();
     client.commit(&group, &Commit::new(&topic, 0, 7)).unwrap();
     cluster[Cluster::CONTROLLER].kill();
+    let before = cluster[first].segments(OFFSETS_TOPIC, 0).unwrap();
     assert_eq!(stable_offset(&mut client, &group), Ok(7));
+    assert!(cluster[first].segments(OFFSETS_TOPIC, 0).unwrap() != before);
 
     // The next coordinator replays the write that stood in for the controller's word.
     cluster[first].kill();

@@ -5,6 +5,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 
+use super::unawares::replace_unawares;
 use super::*;
 use crate::{MIB, concurrently};
 
@@ -90,14 +91,10 @@ fn a_replaced_leader_that_does_not_know_it_makes_no_consumer_reset_its_position(
     let mut cluster = three_brokers();
     let topic = cluster.topic_on(&ALL, &[]);
     write(&cluster[1], &topic, "shared");
-    cluster[1].freeze();
-    // It finds the answer to its last question on waking, and that must be older news.
-    let news = new_topic(&unique("news"), 1, &[]);
-    cluster[2].client().create_topic(latest::<CreateTopicsRequest>(), news);
-    cluster.wait_for(&topic, 2, &[2, 3]);
-    let position = write(&cluster[2], &topic, "unheard of") + 1;
-    cluster[Cluster::CONTROLLER].freeze();
-    cluster[1].thaw();
+    let position = replace_unawares(&mut cluster, 1, |cluster| {
+        cluster.wait_for(&topic, 2, &[2, 3]);
+        write(&cluster[2], &topic, "unheard of") + 1
+    });
 
     let mut client = cluster[1].client();
     assert_eq!(client.fetch_at(&topic, 0, position).err(), Some(NotLeaderOrFollower));

@@ -2,6 +2,7 @@
 
 use kafka_protocol::ResponseError::*;
 
+use super::unawares::{ask_the_replaced, replace_unawares};
 use super::upkeep::{PREFERRING_3, hand_back_to_broker_3, stop_broker_3};
 use super::*;
 use crate::transactions::{STATE_TOPIC, log, partitions_in};
@@ -263,4 +264,33 @@ fn markers_wait_for_a_replica_that_is_away() {
     let client = &mut hand_back_to_broker_3(&cluster, topic);
     assert_eq!(client.committed_values(topic, 0), ["kept"]);
     assert_eq!(client.stable_offset(topic, 0), client.end_offset(topic, 0));
+}
+
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn a_replaced_coordinator_takes_no_request_of_a_later_transaction_for_a_retry() {
+    for knows_the_end in [true, false] {
+        let (mut cluster, first) = with_one_coordinator(&[]);
+        let topic = cluster.topic_on(&others(first), &[]);
+        let mut producer = Transactor::ready(&cluster[first], Protocol::OLD);
+        eventually("it knows the topic", || producer.add(&topic, 0));
+        if knows_the_end {
+            producer.finish(Verdict::Commit);
+        }
+        replace_unawares(&mut cluster, first, |cluster| {
+            producer.client = coordinator(cluster).client();
+            eventually("the successor goes on", || match knows_the_end {
+                true => producer.add(&topic, 0),
+                false => producer.end(Verdict::Commit).map(drop),
+            });
+        });
+
+        producer.client = cluster[first].client();
+        let ask = || match knows_the_end {
+            true => producer.end(Verdict::Commit).map(drop),
+            false => producer.add(&topic, 0),
+        };
+        let answer = ask_the_replaced(&mut cluster, first, STATE_TOPIC, ask);
+        assert!(matches!(answer, Err(NotCoordinator | CoordinatorNotAvailable)), "{answer:?}");
+    }
 }
