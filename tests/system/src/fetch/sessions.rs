@@ -1,5 +1,7 @@
 //! Incremental fetch sessions (KIP-227).
 
+use std::ops::Range;
+
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::fetch_request::ForgottenTopic;
 use kafka_protocol::messages::*;
@@ -71,6 +73,14 @@ impl Session {
         news(&self.send(fetch_request(&self.topic, [(partition, offset)])))
     }
 
+    fn forget(&mut self, partitions: Range<i32>) -> News {
+        let forgotten = ForgottenTopic::default()
+            .with_topic(text(&self.topic.name))
+            .with_topic_id(self.topic.id)
+            .with_partitions(partitions.collect());
+        news(&self.send(FetchRequest::default().with_forgotten_topics_data(vec![forgotten])))
+    }
+
     /// The error of a fetch with no change, which must come alone.
     fn refusal(&mut self) -> Outcome {
         let reply = self.send(FetchRequest::default());
@@ -116,13 +126,28 @@ fn a_forgotten_partition_is_no_longer_fetched() {
     for mut session in Session::in_every_version() {
         session.write(0);
         session.write(1);
-        let forgotten = ForgottenTopic::default()
-            .with_topic(text(&session.topic.name))
-            .with_topic_id(session.topic.id)
-            .with_partitions(vec![0]);
-        let request = FetchRequest::default().with_forgotten_topics_data(vec![forgotten]);
-        assert_eq!(news(&session.send(request)), [(1, vec![0])]);
+        assert_eq!(session.forget(0..1), [(1, vec![0])]);
         assert_eq!(session.poll(), [(1, vec![0])]);
+    }
+}
+
+#[test]
+fn a_session_outlives_any_number_of_forgotten_partitions() {
+    let mut session = Session::open(latest::<FetchRequest>());
+    assert_eq!(session.forget(0..1), []);
+    for (offset, first) in (0..5).zip((3..).step_by(500)) {
+        let passing = first..first + 500;
+        let request = fetch_request(&session.topic, passing.clone().map(|index| (index, 0)));
+        assert_eq!(news(&session.send(request)).len(), passing.len());
+        assert_eq!(session.forget(passing), []);
+
+        let request = session.next(long_poll(&session.topic, []).with_topics(vec![]));
+        let pending = session.client.send(session.version, &request);
+        session.write(0);
+        session.client.assert_silent();
+        session.write(1);
+        assert_eq!(news(&session.client.receive(pending)), [(1, vec![offset])]);
+        assert_eq!(session.seek(1, offset + 1), []);
     }
 }
 

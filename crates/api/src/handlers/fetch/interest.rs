@@ -7,6 +7,9 @@ use klamm_protocol::messages::FetchRequest;
 use klamm_replication::{Bounds, FetchPosition, Partition, Watcher};
 use klamm_types::{LeaderEpoch, Offset, TopicId, TopicName};
 
+/// Slots of dropped partitions are kept until they outnumber the others by this many.
+const DROPPED_SLACK: usize = 16;
+
 /// A topic as the reader names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum TopicKey {
@@ -17,7 +20,7 @@ pub(super) enum TopicKey {
 pub(super) struct Slot {
     pub topic: TopicKey,
     pub index: i32,
-    /// `None` once the reader has dropped the partition. The slot stays, because its
+    /// `None` once the reader has dropped the partition. The slot stays for a while, because its
     /// subscription may still stand.
     pub wanted: Option<Wanted>,
     /// The one that `is_subscribed` is about.
@@ -52,11 +55,6 @@ impl Interest {
         self.wanted_count == 0
     }
 
-    /// How many slots are kept for partitions that the reader has dropped.
-    pub fn dropped_count(&self) -> usize {
-        self.slots.len() - self.wanted_count
-    }
-
     /// A full request has nothing to forget.
     pub fn update(&mut self, request: &FetchRequest, by_id: bool, is_full: bool) {
         let key = |name: &str, id: TopicId| {
@@ -86,9 +84,25 @@ impl Interest {
                 }
             }
         }
+        if self.slots.len() > 2 * self.wanted_count + DROPPED_SLACK {
+            self.shed_dropped();
+        }
     }
 
-    fn want(&mut self, topic: &TopicKey, index: i32, wanted: Wanted) {
+    /// Numbers the wanted slots afresh. Subscriptions under the old numbers end with the old
+    /// watcher, so every slot is due another look. Those that were waiting for one stay first.
+    fn shed_dropped(&mut self) {
+        let fresh = Self { has_illegal_name: self.has_illegal_name, ..Self::default() };
+        let Self { slots, active, .. } = std::mem::replace(self, fresh);
+        let idle = slots.iter().filter(|slot| !slot.is_active);
+        for slot in active.iter().map(|&number| &slots[number]).chain(idle) {
+            if let Some(wanted) = slot.wanted {
+                self.want(&slot.topic, slot.index, wanted).reported = slot.reported;
+            }
+        }
+    }
+
+    fn want(&mut self, topic: &TopicKey, index: i32, wanted: Wanted) -> &mut Slot {
         let number = *self.numbers.entry((topic.clone(), index)).or_insert(self.slots.len());
         if number == self.slots.len() {
             self.slots.push(Slot {
@@ -103,6 +117,7 @@ impl Interest {
         }
         self.wanted_count += usize::from(self.slots[number].wanted.replace(wanted).is_none());
         self.activate(number);
+        &mut self.slots[number]
     }
 
     pub fn activate(&mut self, number: usize) {

@@ -19,8 +19,6 @@ const CLOSING_EPOCH: i32 = -1;
 const STALE_AFTER: Duration = Duration::from_secs(120);
 /// Over all sessions. Beyond it, readers send full requests.
 const REMEMBERED_PARTITIONS_MAX: usize = 500_000;
-/// A session that has dropped this many more partitions than it follows is started afresh.
-const DROPPED_SLACK: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct Sessions(Arc<Mutex<Table>>);
@@ -146,8 +144,7 @@ impl Drop for Lease {
         let weight = self.interest.slots.len();
         table.weight = table.weight - session.weight + weight;
         session.weight = weight;
-        let is_cluttered = self.interest.dropped_count() > weight / 2 + DROPPED_SLACK;
-        if !self.is_answered || is_cluttered || table.weight > REMEMBERED_PARTITIONS_MAX {
+        if !self.is_answered || table.weight > REMEMBERED_PARTITIONS_MAX {
             table.remove(self.session_id);
         } else {
             session.interest = Some(std::mem::take(&mut self.interest));
