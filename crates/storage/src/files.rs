@@ -40,7 +40,15 @@ impl FileCache {
     }
 
     fn admit(&self, handle: &Arc<FileHandle>) {
-        self.clock.lock().push_back(Arc::downgrade(handle));
+        let mut clock = self.clock.lock();
+        // The entry of a deleted file pins its handle's memory, so those go before the clock grows.
+        if clock.len() == clock.capacity() {
+            clock.retain(|handle| handle.strong_count() > 0);
+            // As many admissions as there are entries then pay for the next sweep.
+            let open = clock.len();
+            clock.reserve_exact(open);
+        }
+        clock.push_back(Arc::downgrade(handle));
     }
 
     /// Blocks.

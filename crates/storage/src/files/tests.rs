@@ -35,6 +35,20 @@ fn inline_opens_use_the_room_that_blocking_ones_make() {
 }
 
 #[test]
+fn deleted_files_do_not_fill_the_cache() {
+    let site = Site::new();
+    let kept = files(&site, 2);
+    let folder = &kept[0].folder;
+    for base in 2..100 {
+        let passing = FileHandle::new(folder, FileKind::Log, Offset(base), Stage::Live, false);
+        passing.open(Access::Blocking).unwrap();
+        passing.remove().unwrap();
+        assert!(folder.files.clock.lock().len() <= CAPACITY / 2);
+    }
+    assert!(kept.iter().all(|handle| handle.cached().is_some()));
+}
+
+#[test]
 fn an_inline_open_never_finds_a_file_that_is_not_the_handles_own() {
     let site = Site::new();
     let files = files(&site, CAPACITY as i64 + 1);
