@@ -20,6 +20,7 @@ from support.admin import Admin
 from support.brokers import RACK_AWARE_READS, Klamm, Settings, broker_under_test
 from support.cluster import Cluster, Host
 from support.paths import INSTALLED
+from support.waiting import PATIENCE_SECONDS
 
 from . import applications, checker, network, pipeline_checker, undo
 from .checker import Anomaly
@@ -52,6 +53,7 @@ _BROKER_SETTINGS: Settings = {
 # Small segments, so that faults also meet rolls and recovery has several to go through.
 _TOPIC_SETTINGS: Settings = {"min.insync.replicas": 2, "segment.bytes": 1 << 20}
 _EXAMPLES = 5
+_STUCK_SECONDS = 4 * PATIENCE_SECONDS
 
 
 def say(text: str) -> None:
@@ -74,7 +76,16 @@ def play(episode: Episode, first_number: int, cluster: Cluster, traffic: Traffic
         say("  repair")
 
 
+def fail_if_stuck() -> None:
+    """Ends the run with every thread's stack, unless this is called again in time.
+
+    A deadlocked librdkafka client can hold the interpreter's lock, which stops every other timeout.
+    """
+    faulthandler.dump_traceback_later(_STUCK_SECONDS, file=sys.stdout, exit=True)
+
+
 def recover(cluster: Cluster, traffic: Traffic, pipelines: Pipelines) -> None:
+    fail_if_stuck()
     cluster.start()
     marks = pipelines.marks()
     # Progress comes first, so that a cluster that has yet to notice a fault isn't taken for whole.
@@ -118,7 +129,9 @@ def run(seed: int, faults: int, cluster: Cluster, spare: Host, tally: Tally) -> 
                     say(f"chore, with kill -9 of the controller: {chore.value}")
                     tally.count(chore, took_effect=operator.do(chore))
                     recover(cluster, traffic, pipelines)
+        fail_if_stuck()
         of_pipelines = pipelines.finish()
+    faulthandler.cancel_dump_traceback_later()
     return judge(traffic.history(), of_pipelines) + undoing.anomalies()
 
 
