@@ -143,3 +143,19 @@ fn stable_offsets_need_no_controller() {
     let listed = successor.ask(&ListGroupsRequest::default()).groups;
     assert_eq!(Vec::from_iter(listed.iter().map(|it| it.group_id.as_str())), [group]);
 }
+
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn stable_offsets_cost_no_write_when_the_controller_answers() {
+    let (cluster, topic, first) = with_one_coordinator();
+    let mut client = cluster[first].client();
+    let group = client.group();
+    client.commit(&group, &Commit::new(&topic, 0, 7)).unwrap();
+    let log_bytes = || cluster[first].segments(OFFSETS_TOPIC, 0).unwrap();
+    // On a busy machine the controller may be too slow for some lookups.
+    wait_until("a lookup writes nothing", || {
+        let before = log_bytes();
+        assert_eq!(stable_offset(&mut client, &group), Ok(7));
+        log_bytes() == before
+    });
+}
