@@ -108,6 +108,10 @@ impl Shard {
                 Ok(())
             }));
         }
+        if keys.is_empty() && outcomes.contains(&Ok(())) {
+            // A successor may have the offset that this broker lacks.
+            self.prove_leadership(step);
+        }
         for partition in keys {
             self.write_offset(OffsetKey { group: id.clone(), partition }, None, step);
         }

@@ -35,14 +35,14 @@ impl Shard {
         end: End,
         step: &mut Step,
     ) -> Result<Producer, ErrorCode> {
-        let known = self.find(id)?.clone();
-        match end.version {
+        let answer = self.find(id).cloned().and_then(|known| match end.version {
             TransactionVersion::One => self.end_in_epoch(id, known, end, step),
             TransactionVersion::Two if known.former == Some(end.producer) => {
                 self.repeat(id, known, end, step)
             }
             TransactionVersion::Two => self.end_with_epoch(id, known, end, step),
-        }
+        });
+        self.stand_by(answer, step)
     }
 
     /// A late copy of such a request cannot be told from one for the next transaction.
@@ -65,7 +65,7 @@ impl Shard {
             State::Prepare(decided) if decided == end.outcome => {
                 return Err(ErrorCode::ConcurrentTransactions);
             }
-            State::Complete(decided) if decided == end.outcome => self.reaffirm(id, step),
+            State::Complete(decided) if decided == end.outcome => self.prove_leadership(step),
             State::Empty | State::Prepare(_) | State::Complete(_) => {
                 return Err(ErrorCode::InvalidTxnState);
             }

@@ -42,9 +42,10 @@ impl Shard {
             self.ready_for(id, enlist.producer).and_then(|known| grow(known, enlist, step));
         let answer = enlisted.map(|grown| match grown {
             Some(new) => self.write(id, Some(new), step),
-            None if version == TransactionVersion::One => self.reaffirm(id, step),
+            None if version == TransactionVersion::One => self.prove_leadership(step),
             None => {}
         });
+        let answer = self.stand_by(answer, step);
         step.reply(ticket, answer);
     }
 

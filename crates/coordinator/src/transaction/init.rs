@@ -56,6 +56,7 @@ impl Shard {
             }),
             Err(error) => Err(error),
         };
+        let answer = self.stand_by(answer, step);
         step.reply(ticket, answer);
     }
 

@@ -73,11 +73,27 @@ impl Shard {
         step.write(TransactionRecord(id.clone(), new), TransactionRecord(id.clone(), old));
     }
 
-    /// For a request that looks like a retry, under the protocol whose transactions share an epoch.
-    /// It may be of a later one that only a successor knows. Then this write is never replicated,
-    /// and the reply fails.
-    pub(super) fn reaffirm(&mut self, id: &TransactionalId, step: &mut Step) {
-        self.write(id, self.transactions.get(id).cloned(), step);
+    /// Deletes an id that nobody can have. The step's replies then wait for every replica in sync,
+    /// which they do in vain if another broker has taken over.
+    ///
+    /// What looks like a retry needs it under the protocol whose transactions share an epoch: it
+    /// may be of a later one that only a successor knows.
+    pub(super) fn prove_leadership(&mut self, step: &mut Step) {
+        self.write(&"".into(), None, step);
+    }
+
+    /// A producer that is refused for what the state says gives its transaction up, and may send
+    /// the records again. So the state must be the latest, or a successor may have committed them.
+    pub(super) fn stand_by<T>(
+        &mut self,
+        answer: Result<T, ErrorCode>,
+        step: &mut Step,
+    ) -> Result<T, ErrorCode> {
+        use ErrorCode::{InvalidProducerIdMapping, InvalidTxnState, ProducerFenced};
+        if matches!(answer, Err(InvalidProducerIdMapping | InvalidTxnState | ProducerFenced)) {
+            self.prove_leadership(step);
+        }
+        answer
     }
 
     fn set(&mut self, id: &TransactionalId, new: Option<Transaction>) -> Option<Transaction> {

@@ -125,6 +125,23 @@ fn a_replaced_coordinator_that_does_not_know_it_gives_no_stable_offset() {
 
 #[test]
 #[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn a_replaced_coordinator_does_not_claim_to_have_deleted_its_successors_offset() {
+    let (mut cluster, topic, first) = with_one_coordinator();
+    let (later, mut client) = (cluster.topic_on(&others(first), &[]), cluster[first].client());
+    let group = client.group();
+    client.commit(&group, &Commit::new(&topic, 0, 7)).unwrap();
+    eventually("it knows the topic", || client.delete_offset(&group, &later, 0));
+    replace_unawares(&mut cluster, first, |cluster| {
+        let mut successor = cluster.coordinator(&group).client();
+        eventually("a commit is taken", || successor.commit(&group, &Commit::new(&later, 0, 8)));
+    });
+
+    let ask = || client.delete_offset(&group, &later, 0);
+    assert_eq!(ask_the_replaced(&mut cluster, first, OFFSETS_TOPIC, ask), Err(NotCoordinator));
+}
+
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
 fn stable_offsets_need_no_controller() {
     let (mut cluster, topic, first) = with_one_coordinator();
     let mut client = cluster[first].client();

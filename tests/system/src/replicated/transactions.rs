@@ -294,3 +294,32 @@ fn a_replaced_coordinator_takes_no_request_of_a_later_transaction_for_a_retry() 
         assert!(matches!(answer, Err(NotCoordinator | CoordinatorNotAvailable)), "{answer:?}");
     }
 }
+
+/// librdkafka takes some of these refusals for an abort, after which applications send again.
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn a_replaced_coordinator_refuses_nothing_for_what_only_its_successor_knows() {
+    type Request = fn(&mut Transactor, &Topic) -> Outcome;
+    let commit: Request = |producer, _| producer.end(Verdict::Commit).map(drop);
+    let add: Request = |producer, topic| producer.add(topic, 0);
+    let init: Request = |producer, _| producer.init().map(drop);
+    for (request, knows_the_id) in [(commit, false), (commit, true), (add, true), (init, true)] {
+        let (mut cluster, first) = with_one_coordinator(&[]);
+        let topic = cluster.topic_on(&others(first), &[]);
+        let mut producer = Transactor::ready(&cluster[first], Protocol::OLD);
+        eventually("it knows the topic", || producer.add(&topic, 0));
+        producer.finish(Verdict::Abort);
+        replace_unawares(&mut cluster, first, |cluster| {
+            let id = if knows_the_id { producer.id.clone() } else { unique("stranger") };
+            producer = Transactor::new(coordinator(cluster), &id, Protocol::OLD);
+            eventually("the successor has loaded", || producer.init());
+            eventually("a transaction begins", || producer.add(&topic, 0));
+            producer.finish(Verdict::Commit);
+        });
+
+        producer.client = cluster[first].client();
+        let ask = || request(&mut producer, &topic);
+        let answer = ask_the_replaced(&mut cluster, first, STATE_TOPIC, ask);
+        assert!(matches!(answer, Err(NotCoordinator | CoordinatorNotAvailable)), "{answer:?}");
+    }
+}
