@@ -8,6 +8,7 @@ mod console;
 mod descriptors;
 mod directories;
 mod exporter;
+mod heap;
 mod listeners;
 mod membership;
 mod node;
@@ -42,6 +43,7 @@ pub type Stop = Pin<Box<dyn Future<Output = ()>>>;
 
 /// Runs a node until SIGTERM, SIGINT or `stop`. An error is one line for the operator.
 pub fn run(settings: Settings, warnings: &[Warning], stop: Stop) -> Result<()> {
+    heap::limit_arenas();
     // What commonly fails comes first, so that its error is all that is printed.
     let keyring = Keyring::load(&settings.security)?;
     let listeners = Listeners::bind(&settings)?;
