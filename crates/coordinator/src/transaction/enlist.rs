@@ -50,10 +50,23 @@ impl Shard {
     }
 
     /// Says of each partition whether the producer's ongoing transaction has it.
-    ///
+    pub fn verify(
+        &mut self,
+        id: &TransactionalId,
+        producer: Producer,
+        partitions: Vec<Partition>,
+        step: &mut Step,
+    ) -> Result<Vec<bool>, ErrorCode> {
+        let verdicts = self.match_by_name(id, producer, partitions, step);
+        if verdicts.as_ref().is_ok_and(|each| each.contains(&false)) {
+            self.prove_leadership(step);
+        }
+        self.stand_by(verdicts, step)
+    }
+
     /// Producers add partitions by name, and do not add one again when its topic is replaced. So
     /// the new topic's joins the transaction here.
-    pub fn verify(
+    fn match_by_name(
         &mut self,
         id: &TransactionalId,
         producer: Producer,

@@ -303,7 +303,14 @@ fn a_replaced_coordinator_refuses_nothing_for_what_only_its_successor_knows() {
     let commit: Request = |producer, _| producer.end(Verdict::Commit).map(drop);
     let add: Request = |producer, topic| producer.add(topic, 0);
     let init: Request = |producer, _| producer.init().map(drop);
-    for (request, knows_the_id) in [(commit, false), (commit, true), (add, true), (init, true)] {
+    let verify: Request = |producer, topic| {
+        let addition = producer.addition(topic, &[0]).with_verify_only(true);
+        let request = AddPartitionsToTxnRequest::default().with_transactions(vec![addition]);
+        let results = producer.client.ask(&request).results_by_transaction.remove(0).topic_results;
+        outcome(results[0].results_by_partition[0].partition_error_code)
+    };
+    let of_known_id = [commit, add, init, verify].map(|request| (request, true));
+    for (request, knows_the_id) in of_known_id.into_iter().chain([(commit, false)]) {
         let (mut cluster, first) = with_one_coordinator(&[]);
         let topic = cluster.topic_on(&others(first), &[]);
         let mut producer = Transactor::ready(&cluster[first], Protocol::OLD);
