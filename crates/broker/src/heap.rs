@@ -2,7 +2,7 @@
 //!
 //! glibc gives threads up to eight arenas for each core, and what is freed in one is of no use to
 //! the others. Any of a pool's threads may get the next large job, so each arena would in time grow
-//! to fit the largest. No more threads can allocate at once than there are cores.
+//! to fit the largest. One for each core is one for each thread that serves connections.
 
 /// Call it before threads are started.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]

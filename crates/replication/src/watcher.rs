@@ -46,6 +46,8 @@ impl Subscribers {
         // Fetches that gave up leave their entries behind on a partition that never changes.
         if self.0.len() == self.0.capacity() {
             self.0.retain(|(watcher, _)| watcher.strong_count() > 0);
+            // As many additions as there are entries then pay for the next sweep.
+            self.0.reserve_exact(self.0.len());
         }
         self.0.push((Arc::downgrade(subscription.watcher), subscription.token));
     }
