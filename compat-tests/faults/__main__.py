@@ -131,8 +131,10 @@ def run(seed: int, faults: int, cluster: Cluster, spare: Host, tally: Tally) -> 
                     recover(cluster, traffic, pipelines)
         fail_if_stuck()
         of_pipelines = pipelines.finish()
+    fail_if_stuck()
+    history, of_undo = traffic.history(), undoing.anomalies()
     faulthandler.cancel_dump_traceback_later()
-    return judge(traffic.history(), of_pipelines) + undoing.anomalies()
+    return judge(history, of_pipelines) + of_undo
 
 
 def judge(history: History, of_pipelines: PipelineHistory) -> list[Anomaly]:
