@@ -47,6 +47,8 @@ func pipeline(ctx context.Context, req request) error {
 		kgo.ProduceRequestTimeout(timeout),
 		kgo.RequestTimeoutOverhead(timeout),
 		kgo.RequestRetries(1000),
+		// It otherwise takes a broker that dies before its first reply for one that wants a login.
+		kgo.AlwaysRetryEOF(),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
 		kgo.MetadataMinAge(100*time.Millisecond),
 		kgo.MetadataMaxAge(500*time.Millisecond),
