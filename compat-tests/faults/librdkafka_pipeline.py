@@ -46,11 +46,11 @@ class _Pipeline:
         self._take_new_epoch()
 
     def run(self, name: str, topic: str) -> None:
-        self._consumer.subscribe([topic], on_revoke=lambda *_: self._inputs.clear())
+        self._subscribe(topic)
         for number in count(1):
             # Shows in the log which call of the library does not return.
             faulthandler.dump_traceback_later(_STUCK_SECONDS)
-            self._read_inputs()
+            self._read_inputs(topic)
             transaction, began, producer = f"{name}/{number}", time.monotonic(), self._producer
             if self._attempt(transaction, topic, commit=number % _ABORT_EVERY != 0):
                 self._journal.note("committed", transaction)
@@ -68,7 +68,10 @@ class _Pipeline:
         self._producer = Producer(self._producer_settings)
         self._producer.init_transactions()
 
-    def _read_inputs(self) -> None:
+    def _subscribe(self, topic: str) -> None:
+        self._consumer.subscribe([topic], on_revoke=lambda *_: self._inputs.clear())
+
+    def _read_inputs(self, topic: str) -> None:
         self._inputs.clear()
         while len(self._inputs) < _INPUTS_AT_MOST:
             message = self._consumer.poll(0 if self._inputs else _PAUSE_SECONDS)
@@ -79,6 +82,13 @@ class _Pipeline:
                 self._inputs.append(message)
             elif error.fatal():
                 raise KafkaException(error)
+            else:
+                print(error, file=sys.stderr)
+                # If the coordinator moves just as librdkafka asks where to begin, it does not ask
+                # again, and reads nothing until the next rebalance.
+                if "Failed to fetch committed offset" in error.str():
+                    self._consumer.unsubscribe()
+                    self._subscribe(topic)
 
     def _attempt(self, transaction: str, topic: str, *, commit: bool) -> bool:
         """Ends the transaction, and tells whether it committed."""
