@@ -24,6 +24,7 @@ _INPUTS_AT_MOST = 100
 _PAUSE_SECONDS = 0.1
 _OFFSETS_TIMEOUT_SECONDS = 2
 _STUCK_SECONDS = 30
+_NO_COORDINATOR = (KafkaError.NOT_COORDINATOR, KafkaError.COORDINATOR_NOT_AVAILABLE)
 
 
 class _Pipeline:
@@ -153,12 +154,12 @@ class _Pipeline:
             self._consumer.seek(TopicPartition(topic, each.partition, max(each.offset, 0)))
 
     def _committed(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
-        """librdkafka leaves it to its caller to ask again when the coordinator has moved."""
+        """librdkafka leaves it to its caller to ask again when no coordinator answers."""
         while True:
             try:
                 return self._consumer.committed(partitions)
             except KafkaException as error:
-                if error.args[0].code() != KafkaError.NOT_COORDINATOR:
+                if error.args[0].code() not in _NO_COORDINATOR:
                     raise
                 time.sleep(_PAUSE_SECONDS)
 
