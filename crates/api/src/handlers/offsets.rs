@@ -145,15 +145,16 @@ pub(crate) async fn fetch(call: &Call<'_>, mut request: OffsetFetchRequest) -> O
     request.groups.retain(|group| seen.insert(group.group_id.clone()));
     let mut groups = Vec::new();
     for group in request.groups {
-        let topics = group
+        let asked: Option<Vec<_>> = group
             .topics
             .map(|all| all.iter().map(|t| wanted(&t.name, &t.partition_indexes)).collect());
         let is_member = group.member_id.is_some() || group.member_epoch >= 0;
         let member_id = group.member_id.as_deref().unwrap_or_default();
         let member = is_member.then(|| (member_id.into(), group.member_epoch));
-        let outcome = look_up(call, &group.group_id, member, topics, rigour).await;
+        let outcome = look_up(call, &group.group_id, member, asked.clone(), rigour).await;
         let entry = OffsetFetchResponseGroup::default().with_error_code(code_of(&outcome));
-        let topics = outcome.unwrap_or_default().into_iter().map(describe_topic).collect();
+        let offsets = outcome.unwrap_or_else(|error| beside_failure(call, error, asked, rigour));
+        let topics = offsets.into_iter().map(describe_topic).collect();
         groups.push(entry.with_group_id(group.group_id).with_topics(topics));
     }
     OffsetFetchResponse::default().with_groups(groups)
@@ -197,6 +198,27 @@ async fn look_up(
     Ok(found)
 }
 
+/// What the partitions say when the lookup of their group has failed.
+fn beside_failure(
+    call: &Call<'_>,
+    error: ErrorCode,
+    asked: Option<Vec<TopicPartitions<PartitionIndex>>>,
+    rigour: Rigour,
+) -> Vec<TopicPartitions<OffsetLookup>> {
+    let error = match error {
+        // There is no other place for the error than on each partition.
+        _ if call.version < FETCH_WITH_GROUP_ERROR => error,
+        // The group's code sends every client to look for the coordinator. But librdkafka asks
+        // again only if it sees this one too, and else leaves its new partitions unread.
+        ErrorCode::NotCoordinator | ErrorCode::CoordinatorNotAvailable if rigour != Rigour::Lax => {
+            ErrorCode::UnstableOffsetCommit
+        }
+        _ => return Vec::new(),
+    };
+    let fail = |indexes: Vec<_>| indexes.into_iter().map(|index| (index, Err(error))).collect();
+    asked.into_iter().flatten().map(|(name, indexes)| (name, fail(indexes))).collect()
+}
+
 fn describe_topic((name, offsets): TopicPartitions<OffsetLookup>) -> OffsetFetchResponseTopics {
     let partitions = offsets.into_iter().map(|(index, found)| {
         let position = found.as_ref().ok().and_then(Option::as_ref);
@@ -224,16 +246,7 @@ async fn fetch_one_group(
         .map(|all| all.iter().map(|t| wanted(&t.name, &t.partition_indexes)).collect());
     let outcome = look_up(call, &request.group_id, None, asked.clone(), rigour).await;
     let error_code = code_of(&outcome);
-    let offsets = match outcome {
-        Ok(offsets) => offsets,
-        Err(_) if call.version >= FETCH_WITH_GROUP_ERROR => Vec::new(),
-        // There is no other place for the error than on each partition.
-        Err(error) => (asked.into_iter().flatten())
-            .map(|(name, indexes)| {
-                (name, indexes.into_iter().map(|index| (index, Err(error))).collect())
-            })
-            .collect(),
-    };
+    let offsets = outcome.unwrap_or_else(|error| beside_failure(call, error, asked, rigour));
     let topics = offsets.into_iter().map(describe_topic).map(|topic| {
         let partitions = topic.partitions.into_iter().map(|partition| {
             OffsetFetchResponsePartition::default()
