@@ -1,8 +1,4 @@
 //! Wires a node together, starts it and stops it.
-//!
-//! Clients and replication run on the data runtime. Raft, heartbeats and probes run on the control
-//! runtime, which never takes a partition's lock, so that neither load nor a stalled disk looks
-//! like death.
 
 mod console;
 mod descriptors;
@@ -17,6 +13,7 @@ mod paths;
 mod process;
 mod rehearsal;
 mod restore;
+mod runtimes;
 mod stall;
 mod stopping;
 
@@ -26,7 +23,6 @@ use anyhow::{Result, ensure};
 use klamm_config::{Settings, Warning};
 use klamm_quorum::Rebuilt;
 use klamm_security::Keyring;
-use tokio::runtime::Builder;
 
 use crate::descriptors::Descriptors;
 use crate::directories::Directories;
@@ -35,8 +31,6 @@ use crate::node::Node;
 pub use crate::rehearsal::Rehearsal;
 pub use crate::restore::{Restored, restore};
 pub use crate::stopping::StopSignals;
-
-const CONTROL_THREADS: usize = 2;
 
 /// Resolves when the node should stop, as it does on a signal.
 pub type Stop = Pin<Box<dyn Future<Output = ()>>>;
@@ -50,10 +44,7 @@ pub fn run(settings: Settings, warnings: &[Warning], stop: Stop) -> Result<()> {
     let descriptors = Descriptors::share_out();
     let directories = Directories::open(&settings, descriptors)?;
 
-    let data = Builder::new_multi_thread().thread_name("data").enable_all().build()?;
-    let mut control = Builder::new_multi_thread();
-    let control =
-        control.thread_name("control").worker_threads(CONTROL_THREADS).enable_all().build()?;
+    let (data, control) = (runtimes::data()?, runtimes::control()?);
     let outcome = control.block_on(async {
         let signals = StopSignals::listen()?;
         let node =
