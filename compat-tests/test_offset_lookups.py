@@ -1,6 +1,6 @@
-"""librdkafka's classic consumer, when its coordinator fails between an assignment and its offsets.
+"""Clients whose coordinator fails just before they ask it for stable offsets.
 
-On Apache Kafka, it then reads nothing until the next rebalance.
+On Apache Kafka, librdkafka's classic consumer then reads nothing until the next rebalance.
 """
 
 import logging
@@ -14,6 +14,7 @@ from support import health, probes
 from support.admin import Admin
 from support.brokers import broker_under_test
 from support.clients import ConfluentKafka
+from support.clients.matrix import LIBRARIES
 from support.cluster import THREE_ON_LOOPBACK, Cluster
 from support.records import numbered
 from support.waiting import wait_until
@@ -54,19 +55,22 @@ def coordinator(trio, topic, group):
     return node
 
 
-@pytest.fixture
-def consumer(trio, group):
+def replace_until_next_election(trio, coordinator):
+    coordinator.stop()
+    trio.start()
+    health.wait_until_whole(trio)
+
+
+def librdkafka(trio, group):
     settings = {"bootstrap.servers": trio.bootstrap, "group.id": group}
     settings |= {"enable.auto.commit": False, "debug": "topic"}
     logger = logging.getLogger("librdkafka")
     logger.setLevel(logging.DEBUG)
-    with closing(Consumer(settings, logger=logger)) as consumer:
-        yield consumer
+    return closing(Consumer(settings, logger=logger))
 
 
-def has_been_refused(consumer, caplog):
-    assert consumer.poll(0) is None
-    return re.search("OffsetFetch for .* Coordinator not available", caplog.text)
+def was_refused(caplog, reason):
+    return re.search(f"OffsetFetch for .* {reason}", caplog.text)
 
 
 def next_offset(consumer):
@@ -75,23 +79,37 @@ def next_offset(consumer):
     return message.offset()
 
 
-def test_it_goes_on_when_its_coordinator_moves(trio, coordinator, consumer, topic):
-    coordinator.stop()
-    trio.start()
-    health.wait_until_whole(trio)
+def test_librdkafka_follows_a_coordinator_that_moves(trio, coordinator, topic, group, caplog):
+    def has_asked_the_old_one():
+        replace_until_next_election(trio, coordinator)
+        with librdkafka(trio, group) as consumer:
+            consumer.subscribe([topic], on_assign=lambda *_: health.restore_preferred_leaders(trio))
+            assert next_offset(consumer) == COMMITTED
+        return was_refused(caplog, "Not coordinator")
 
-    consumer.subscribe([topic], on_assign=lambda *_: health.restore_preferred_leaders(trio))
-    assert next_offset(consumer) == COMMITTED
+    # Now and then it hears of the move before it asks.
+    wait_until("it is refused", has_asked_the_old_one)
 
 
-def test_it_goes_on_when_its_coordinator_is_cut_off(trio, coordinator, consumer, topic, caplog):
-    with ExitStack() as fault:
+@pytest.mark.full
+def test_sarama_follows_a_coordinator_that_moves(trio, coordinator, topic, group):
+    replace_until_next_election(trio, coordinator)
+    [sarama] = [library for library in LIBRARIES if library.name == "sarama"]
+    assert sarama.call(trio.bootstrap, "elect-and-look-up", topic=topic, group=group) == COMMITTED
 
-        def cut_off(*_):
-            for node in trio.nodes:
-                if node is not coordinator:
-                    fault.enter_context(node.frozen())
 
-        consumer.subscribe([topic], on_assign=cut_off)
-        wait_until("it is refused", lambda: has_been_refused(consumer, caplog))
-    assert next_offset(consumer) == COMMITTED
+def test_librdkafka_outlasts_a_coordinator_that_is_cut_off(trio, coordinator, topic, group, caplog):
+    def cut_off(*_):
+        for node in trio.nodes:
+            if node is not coordinator:
+                fault.enter_context(node.frozen())
+
+    def is_refused():
+        assert consumer.poll(0) is None
+        return was_refused(caplog, "Coordinator not available")
+
+    with librdkafka(trio, group) as consumer:
+        with ExitStack() as fault:
+            consumer.subscribe([topic], on_assign=cut_off)
+            wait_until("it is refused", is_refused)
+        assert next_offset(consumer) == COMMITTED

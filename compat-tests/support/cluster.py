@@ -131,7 +131,7 @@ class Node:
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """SIGSTOP, and SIGCONT at the end of the block."""
-        self.server.send(signal.SIGSTOP)
+        self.server.freeze()
         try:
             yield
         finally:

@@ -1,5 +1,6 @@
 """Child processes: commands that run to their end, and servers."""
 
+import os
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -81,6 +82,12 @@ class Server:
 
     def send(self, number: signal.Signals) -> None:
         self._process.send_signal(number)
+
+    def freeze(self) -> None:
+        """Sends SIGSTOP, and returns once every thread has stopped."""
+        self.check_alive()
+        self.send(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def terminate(self) -> int:
         """Sends SIGTERM, and returns the exit status."""

@@ -18,14 +18,15 @@ import (
 func main() {
 	sarama.Logger = log.New(os.Stderr, "", log.Ltime)
 	call.Serve(map[string]call.Action{
-		"produce":        produce,
-		"consume":        consume,
-		"create-topic":   connected(createTopic),
-		"describe-topic": connected(describeTopic),
-		"alter-topic":    connected(alterTopic),
-		"delete-topic":   connected(deleteTopic),
-		"list-groups":    connected(listGroups),
-		"describe-group": connected(describeGroup),
+		"produce":           produce,
+		"consume":           consume,
+		"create-topic":      connected(createTopic),
+		"describe-topic":    connected(describeTopic),
+		"alter-topic":       connected(alterTopic),
+		"delete-topic":      connected(deleteTopic),
+		"list-groups":       connected(listGroups),
+		"describe-group":    connected(describeGroup),
+		"elect-and-look-up": electAndLookUp,
 	})
 }
 
@@ -161,4 +162,40 @@ func describeGroup(admin sarama.ClusterAdmin, req call.Request) (any, error) {
 		group.Clients = append(group.Clients, member.ClientId)
 	}
 	return group, nil
+}
+
+// electAndLookUp finds the group's coordinator, hands that role to the preferred broker, and then
+// asks for the stable offset of partition 0.
+func electAndLookUp(req call.Request) (any, error) {
+	config := sarama.NewConfig()
+	config.Consumer.IsolationLevel = sarama.ReadCommitted
+	config.Metadata.Retry.Max = 200
+	client, err := sarama.NewClient(req.Brokers, config)
+	if err != nil {
+		return nil, err
+	}
+	admin, err := sarama.NewClusterAdminFromClient(client)
+	if err != nil {
+		return nil, err
+	}
+	offsets, err := sarama.NewOffsetManagerFromClient(req.Group, client)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := offsets.ManagePartition(req.Topic, 1); err != nil {
+		return nil, err
+	}
+	results, err := admin.ElectLeaders(sarama.PreferredElection, map[string][]int32{"__consumer_offsets": {0}})
+	if err != nil {
+		return nil, err
+	}
+	if code := results["__consumer_offsets"][0].ErrorCode; code != sarama.ErrNoError {
+		return nil, code
+	}
+	partition, err := offsets.ManagePartition(req.Topic, 0)
+	if err != nil {
+		return nil, err
+	}
+	offset, _ := partition.NextOffset()
+	return offset, nil
 }

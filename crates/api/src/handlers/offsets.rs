@@ -205,18 +205,21 @@ fn beside_failure(
     asked: Option<Vec<TopicPartitions<PartitionIndex>>>,
     rigour: Rigour,
 ) -> Vec<TopicPartitions<OffsetLookup>> {
-    let error = match error {
-        // There is no other place for the error than on each partition.
-        _ if call.version < FETCH_WITH_GROUP_ERROR => error,
-        // The group's code sends every client to look for the coordinator. But librdkafka asks
-        // again only if it sees this one too, and else leaves its new partitions unread.
-        ErrorCode::NotCoordinator | ErrorCode::CoordinatorNotAvailable if rigour != Rigour::Lax => {
-            ErrorCode::UnstableOffsetCommit
-        }
-        _ => return Vec::new(),
-    };
-    let fail = |indexes: Vec<_>| indexes.into_iter().map(|index| (index, Err(error))).collect();
-    asked.into_iter().flatten().map(|(name, indexes)| (name, fail(indexes))).collect()
+    let mut asked = asked.into_iter().flatten();
+    // There is no other place for the error than on each partition.
+    if call.version < FETCH_WITH_GROUP_ERROR {
+        let fail = |indexes: Vec<_>| indexes.into_iter().map(|index| (index, Err(error))).collect();
+        return asked.map(|(name, indexes)| (name, fail(indexes))).collect();
+    }
+    let has_lost_coordinator =
+        matches!(error, ErrorCode::NotCoordinator | ErrorCode::CoordinatorNotAvailable);
+    if rigour == Rigour::Lax || !has_lost_coordinator {
+        return Vec::new();
+    }
+    // librdkafka asks again only if some partition is unstable, and else leaves them all unread.
+    // Sarama goes by a partition's last mention, and looks for the coordinator only if that says so.
+    let twice = |index| vec![(index, Err(ErrorCode::UnstableOffsetCommit)), (index, Err(error))];
+    Vec::from_iter(asked.find_map(|(name, indexes)| Some((name, twice(*indexes.first()?)))))
 }
 
 fn describe_topic((name, offsets): TopicPartitions<OffsetLookup>) -> OffsetFetchResponseTopics {

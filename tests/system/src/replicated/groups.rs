@@ -1,7 +1,9 @@
 //! Groups whose coordinator fails, or can't replicate.
 
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+};
 
 use super::unawares::{ask_the_replaced, replace_unawares};
 use super::*;
@@ -56,6 +58,29 @@ fn a_broker_that_cannot_coordinate_gives_the_codes_that_make_clients_retry() {
     cluster.wait_for_all(OFFSETS_TOPIC, "all are in sync", |state| state.isr == ALL);
     assert_eq!(member.client.committed(&group, &topic, 0), 7);
     assert_eq!(member.describe().members.len(), 1);
+}
+
+#[test]
+#[cfg_attr(against_kafka, ignore = "only for Klamm")]
+fn only_a_stable_lookup_at_the_wrong_broker_is_told_to_ask_again() {
+    let (cluster, topic, coordinator) = with_one_coordinator();
+    let mut client = cluster[others(coordinator)[0]].client();
+    let mut mentions = |require_stable| {
+        let topics = [vec![], vec![1, 0]].map(|indexes| {
+            let asked = OffsetFetchRequestTopics::default().with_name(text(&topic.name));
+            asked.with_partition_indexes(indexes)
+        });
+        let group = OffsetFetchRequestGroup::default().with_group_id(text("any"));
+        let request = OffsetFetchRequest::default()
+            .with_groups(vec![group.with_topics(Some(topics.into()))])
+            .with_require_stable(require_stable);
+        let found = client.ask(&request).groups.remove(0);
+        assert_eq!(outcome(found.error_code), Err(NotCoordinator));
+        let partitions = found.topics.iter().flat_map(|topic| &topic.partitions);
+        Vec::from_iter(partitions.map(|it| (it.partition_index, outcome(it.error_code))))
+    };
+    assert_eq!(mentions(false), []);
+    assert_eq!(mentions(true), [(1, Err(UnstableOffsetCommit)), (1, Err(NotCoordinator))]);
 }
 
 #[test]
