@@ -205,7 +205,7 @@ fn beside_failure(
     asked: Option<Vec<TopicPartitions<PartitionIndex>>>,
     rigour: Rigour,
 ) -> Vec<TopicPartitions<OffsetLookup>> {
-    let mut asked = asked.into_iter().flatten();
+    let asked = asked.into_iter().flatten();
     // There is no other place for the error than on each partition.
     if call.version < FETCH_WITH_GROUP_ERROR {
         let fail = |indexes: Vec<_>| indexes.into_iter().map(|index| (index, Err(error))).collect();
@@ -217,9 +217,10 @@ fn beside_failure(
         return Vec::new();
     }
     // librdkafka asks again only if some partition is unstable, and else leaves them all unread.
-    // Sarama goes by a partition's last mention, and looks for the coordinator only if that says so.
-    let twice = |index| vec![(index, Err(ErrorCode::UnstableOffsetCommit)), (index, Err(error))];
-    Vec::from_iter(asked.find_map(|(name, indexes)| Some((name, twice(*indexes.first()?)))))
+    // It must not be a real one: sarama would overlook the group's error, and librdkafka might
+    // start it from `auto.offset.reset`.
+    let hint = || (PartitionIndex(-1), Err(ErrorCode::UnstableOffsetCommit));
+    asked.take(1).map(|(name, _)| (name, vec![hint()])).collect()
 }
 
 fn describe_topic((name, offsets): TopicPartitions<OffsetLookup>) -> OffsetFetchResponseTopics {

@@ -66,13 +66,11 @@ fn only_a_stable_lookup_at_the_wrong_broker_is_told_to_ask_again() {
     let (cluster, topic, coordinator) = with_one_coordinator();
     let mut client = cluster[others(coordinator)[0]].client();
     let mut mentions = |require_stable| {
-        let topics = [vec![], vec![1, 0]].map(|indexes| {
-            let asked = OffsetFetchRequestTopics::default().with_name(text(&topic.name));
-            asked.with_partition_indexes(indexes)
-        });
+        let asked = OffsetFetchRequestTopics::default().with_name(text(&topic.name));
+        let topics = vec![asked.with_partition_indexes(vec![0, 1])];
         let group = OffsetFetchRequestGroup::default().with_group_id(text("any"));
         let request = OffsetFetchRequest::default()
-            .with_groups(vec![group.with_topics(Some(topics.into()))])
+            .with_groups(vec![group.with_topics(Some(topics))])
             .with_require_stable(require_stable);
         let found = client.ask(&request).groups.remove(0);
         assert_eq!(outcome(found.error_code), Err(NotCoordinator));
@@ -80,7 +78,7 @@ fn only_a_stable_lookup_at_the_wrong_broker_is_told_to_ask_again() {
         Vec::from_iter(partitions.map(|it| (it.partition_index, outcome(it.error_code))))
     };
     assert_eq!(mentions(false), []);
-    assert_eq!(mentions(true), [(1, Err(UnstableOffsetCommit)), (1, Err(NotCoordinator))]);
+    assert_eq!(mentions(true), [(-1, Err(UnstableOffsetCommit))]);
 }
 
 #[test]
