@@ -25,6 +25,7 @@ from support.guarded import GuardedCluster, Listener
 from support.logins import DeniedError, Login, RefusedError, librdkafka
 from support.manual import blocks, replaced, shell
 from support.process import ProcessError
+from support.tools import TOOLS
 from support.transactions import read_committed
 from support.waiting import PATIENCE_SECONDS, wait_until
 
@@ -76,9 +77,10 @@ def start(cluster):
 
 
 def stop(cluster):
-    for node in cluster.nodes:
+    running = [node for node in cluster.nodes if node.running]
+    for node in running:
         node.server.send(signal.SIGTERM)
-    for node in cluster.nodes:
+    for node in running:
         node.wait_for_exit()
 
 
@@ -263,22 +265,37 @@ def test_a_copy_whose_settings_name_the_originals_voters_is_refused(original, tm
 
 
 @pytest.mark.full
-def test_a_mere_broker_is_restored_and_a_node_without_a_backup_starts_empty(tmp_path):
+@pytest.mark.parametrize("min_isr", [1, 2])
+def test_a_mere_broker_is_restored_and_a_node_without_a_backup_starts_empty(tmp_path, min_isr):
     with new_cluster(tmp_path / "original") as original, new_cluster(tmp_path / "copy") as copy:
         for cluster in original, copy:
             cluster.add_node()
         start(original)
         with Admin(original.bootstrap) as admin:
-            admin.create_placed_topic("orders", [[4, 2], [2, 3], [2, 1]])
+            placement = [[2, 4], [2, 3], [2, 1]]
+            admin.create_placed_topic("orders", placement, {"min.insync.replicas": min_isr})
         write(original, "orders", "first")
+        # It leaves the ISR, as any node may that stops a moment before the others.
+        original.node(4).stop()
         stop(original)
         for node in original.nodes:
             follow(ARCHIVE, node, tmp_path)
 
         restore(copy, original, tmp_path)
         copy.replace_disk(copy.node(2))
+        if min_isr == 1:
+            elect_uncleanly_without(copy, copy.node(2))
         start(copy)
         assert values(copy, "orders") == ["first"]
+
+
+def elect_uncleanly_without(cluster, absent):
+    others = [node for node in cluster.nodes if node is not absent]
+    for node in others:
+        node.spawn()
+    wait_until("the others are ready", lambda: all(node.ready for node in others))
+    election = ["--election-type", "unclean", "--all-topic-partitions"]
+    TOOLS.run("leader-election", "--bootstrap-server", others[0].address, *election)
 
 
 @pytest.mark.full
