@@ -15,7 +15,8 @@ use super::interest::Interest;
 const NO_SESSION: i32 = 0;
 const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
-/// A consumer's session gives way to another consumer's only after this long without a fetch.
+/// A reader that dies leaves its session behind. After this long without a fetch, the next new
+/// session ends it.
 const STALE_AFTER: Duration = Duration::from_secs(120);
 /// Over all sessions. Beyond it, readers send full requests.
 const REMEMBERED_PARTITIONS_MAX: usize = 500_000;
@@ -76,7 +77,7 @@ impl Sessions {
         }
         interest.update(request, terms.by_id, is_full);
         if request.session_epoch == OPENING_EPOCH && !interest.has_illegal_name {
-            session_id = self.0.lock().open(terms, interest.slots.len(), slots);
+            session_id = self.0.lock().open(terms, interest.slots.len(), slots, Instant::now());
         } else if !is_full && (interest.is_empty() || interest.has_illegal_name) {
             let _closed = self.0.lock().remove(std::mem::replace(&mut session_id, NO_SESSION));
         }
@@ -102,23 +103,20 @@ impl Table {
     }
 
     /// Followers get a session at a consumer's expense if need be.
-    fn open(&mut self, terms: &Terms, weight: usize, slots: usize) -> i32 {
+    fn open(&mut self, terms: &Terms, weight: usize, slots: usize, now: Instant) -> i32 {
+        let is_stale = |_: &i32, session: &mut Session| now - session.last_used > STALE_AFTER;
+        self.weight -= self.sessions.extract_if(is_stale).map(|(_, it)| it.weight).sum::<usize>();
         while self.sessions.len() >= slots || self.weight + weight > REMEMBERED_PARTITIONS_MAX {
-            let is_stale = |session: &Session| session.last_used.elapsed() > STALE_AFTER;
-            let victim = (self.sessions.iter())
-                .filter(|(_, session)| terms.is_follower || is_stale(session))
-                .min_by_key(|(_, session)| {
-                    (session.terms.is_follower && !is_stale(session), session.last_used)
-                });
+            let victim = (self.sessions.iter().filter(|_| terms.is_follower))
+                .min_by_key(|(_, session)| (session.terms.is_follower, session.last_used));
             let Some((&victim, _)) = victim else { return NO_SESSION };
             self.remove(victim);
         }
         let unused = |id: &i32| !self.sessions.contains_key(id);
         let id = std::iter::repeat_with(|| fastrand::i32(1..)).find(unused).unwrap_or(NO_SESSION);
-        let last_used = Instant::now();
         self.sessions.insert(
             id,
-            Session { next_epoch: 1, terms: terms.clone(), last_used, weight, interest: None },
+            Session { next_epoch: 1, terms: terms.clone(), last_used: now, weight, interest: None },
         );
         self.weight += weight;
         id
@@ -149,5 +147,20 @@ impl Drop for Lease {
         } else {
             session.interest = Some(std::mem::take(&mut self.interest));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_session_ends_abandoned_ones_although_there_is_room() {
+        let terms = Terms { by_id: true, is_follower: true, owner: Principal::anonymous() };
+        let (mut table, start) = (Table::default(), Instant::now());
+        let mut open = |weight, after| table.open(&terms, weight, 1000, start + after);
+        let ids = [open(1, Duration::ZERO), open(2, STALE_AFTER), open(4, STALE_AFTER * 3 / 2)];
+        assert_eq!(ids.map(|id| table.sessions.contains_key(&id)), [false, true, true]);
+        assert_eq!(table.weight, 6);
     }
 }
