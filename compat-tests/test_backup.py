@@ -283,19 +283,25 @@ def test_a_mere_broker_is_restored_and_a_node_without_a_backup_starts_empty(tmp_
 
         restore(copy, original, tmp_path)
         copy.replace_disk(copy.node(2))
-        if min_isr == 1:
-            elect_uncleanly_without(copy, copy.node(2))
+        rescued = rescue_what_counts_only_on(copy.node(2), copy)
+        assert ("0" in rescued) == (min_isr == 1)
         start(copy)
         assert values(copy, "orders") == ["first"]
 
 
-def elect_uncleanly_without(cluster, absent):
+def rescue_what_counts_only_on(absent, cluster):
+    """The steps of "Losing a disk" in docs/recovery.md. Returns the partitions that needed them."""
     others = [node for node in cluster.nodes if node is not absent]
     for node in others:
         node.spawn()
     wait_until("the others are ready", lambda: all(node.ready for node in others))
-    election = ["--election-type", "unclean", "--all-topic-partitions"]
-    TOOLS.run("leader-election", "--bootstrap-server", others[0].address, *election)
+    orders = ["--bootstrap-server", others[0].address, "--topic", "orders"]
+    listing = TOOLS.run("topics", *orders, "--describe", "--unavailable-partitions").stdout
+    rows = re.findall(r"Partition: (\d+).*\tElr: (\S*)\s+LastKnownElr: ?(\S*)", listing)
+    needy = [number for number, elr, last in rows if elr + last == str(absent.id)]
+    for number in needy:
+        TOOLS.run("leader-election", *orders, "--election-type", "unclean", "--partition", number)
+    return needy
 
 
 @pytest.mark.full
